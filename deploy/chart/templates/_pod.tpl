@@ -1,0 +1,55 @@
+{{/* What the two pod specs share. Takes a dict: root and component. */}}
+{{- define "drayard.placement" -}}
+{{- $values := get .root.Values .component -}}
+serviceAccountName: drayard-{{ .component }}
+enableServiceLinks: false
+nodeSelector: {{- merge (dict "kubernetes.io/os" "linux") $values.nodeSelector | toYaml | nindent 2 }}
+{{- range $key := list "priorityClassName" "affinity" "tolerations" }}
+{{- with get $values $key }}
+{{ dict $key . | toYaml }}
+{{- end }}
+{{- end }}
+{{- with .root.Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ . | quote }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Takes a dict: root and component. No checksum of the config: both processes reload it. */}}
+{{- define "drayard.podMetadata" -}}
+{{- $values := get .root.Values .component -}}
+labels: {{- merge (include "drayard.selector" .component | fromYaml) $values.podLabels | toYaml | nindent 2 }}
+{{- with $values.podAnnotations }}
+annotations: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{- define "drayard.commonEnv" -}}
+- {name: DRAYARD_DRIVERS, value: {{ include "drayard.drivers" . | quote }}}
+- {name: DRAYARD_LOG_FORMAT, value: {{ .Values.log.format }}}
+- {name: DRAYARD_LOG_LEVEL, value: {{ .Values.log.level }}}
+- name: POD_NAME
+  valueFrom: {fieldRef: {fieldPath: metadata.name}}
+- name: POD_NAMESPACE
+  valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+{{- end }}
+
+{{/* Liveness is patient: a restart on a busy node only adds to its load. */}}
+{{- define "drayard.probes" -}}
+startupProbe:
+  httpGet: {path: /healthz, port: metrics}
+  periodSeconds: 1
+  timeoutSeconds: 5
+  failureThreshold: 600
+livenessProbe:
+  httpGet: {path: /healthz, port: metrics}
+  periodSeconds: 20
+  timeoutSeconds: 10
+  failureThreshold: 6
+readinessProbe:
+  httpGet: {path: /readyz, port: metrics}
+  periodSeconds: 5
+  timeoutSeconds: 5
+{{- end }}

@@ -1,0 +1,29 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: drayard-agent
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "drayard.labels" . | nindent 4 }}
+{{ include "drayard.grant" (dict "root" . "to" "agent" "name" "core") }}
+# RBAC cannot say "on its own node"; the policies named drayard-agent-* do.
+rules:
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get, list]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/status]
+    verbs: [patch]
+  # Checked from Kubernetes 1.36 on, and harmless before.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/driver]
+    resourceNames: [cni.dra.networking.x-k8s.io, lvm.drayard.io, gpu.drayard.io]
+    verbs: ["associated-node:update", "associated-node:patch"]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: ["", events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]

@@ -1,0 +1,746 @@
+# Written by deploy/render from deploy/chart, for Kubernetes 1.34 or newer. Change the chart, not this.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: drayard-system
+  labels:
+    pod-security.kubernetes.io/enforce: privileged
+---
+# Source: drayard/templates/controller.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: drayard-controller
+  namespace: drayard-system
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: drayard
+      app.kubernetes.io/component: controller
+---
+# Source: drayard/templates/agent-rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: drayard-agent
+  namespace: drayard-system
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: drayard/templates/controller-rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: drayard-controller
+  namespace: drayard-system
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: drayard/templates/agent.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: drayard-agent
+  namespace: drayard-system
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+data:
+  config.yaml: |
+    {}
+---
+# Source: drayard/templates/controller.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: drayard-controller
+  namespace: drayard-system
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+data:
+  config.yaml: |
+    {}
+---
+# Source: drayard/templates/agent-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drayard-agent-core
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+# RBAC cannot say "on its own node"; the policies named drayard-agent-* do.
+rules:
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get, list]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/status]
+    verbs: [patch]
+  # Checked from Kubernetes 1.36 on, and harmless before.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/driver]
+    resourceNames: [cni.dra.networking.x-k8s.io, lvm.drayard.io, gpu.drayard.io]
+    verbs: ["associated-node:update", "associated-node:patch"]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: ["", events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+---
+# Source: drayard/templates/controller-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drayard-controller-core
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  # A feature that has a webhook adds `patch` on that one configuration, by name.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    verbs: [list, watch]
+  - apiGroups: ["", events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+---
+# Source: drayard/templates/agent-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: drayard-agent-core
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-agent-core}
+subjects:
+  - {kind: ServiceAccount, name: drayard-agent, namespace: drayard-system}
+---
+# Source: drayard/templates/controller-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: drayard-controller-core
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-controller-core}
+subjects:
+  - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
+---
+# Source: drayard/templates/controller-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: drayard-controller-core
+  namespace: drayard-system
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  # RBAC cannot hold `create` to a name.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [drayard-controller-tls]
+    verbs: [get, list, watch, update]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [drayard-controller]
+    verbs: [get, update]
+---
+# Source: drayard/templates/controller-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: drayard-controller-core
+  namespace: drayard-system
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: drayard-controller-core}
+subjects:
+  - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
+---
+# Source: drayard/templates/controller.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: drayard-controller
+  namespace: drayard-system
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/component: controller
+  ports:
+    - {name: https, port: 443, targetPort: 9443}
+---
+# Source: drayard/templates/agent.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: drayard-agent
+  namespace: drayard-system
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: drayard
+      app.kubernetes.io/component: agent
+  updateStrategy:
+    # No surge: one agent runs on a node at a time.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 10%}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: agent
+        app.kubernetes.io/name: drayard
+    spec:
+      serviceAccountName: drayard-agent
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      priorityClassName: system-node-critical
+      tolerations:
+      - operator: Exists
+      hostNetwork: true
+      hostPID: true
+      dnsPolicy: Default
+      # Longer than the 45 s that the kubelet allows a prepare.
+      terminationGracePeriodSeconds: 60
+      containers:
+        - name: agent
+          image: "localhost/drayard:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args: [agent]
+          # Variables and not flags, so that `drayard inspect` and `doctor` in this pod see the same.
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - {name: DRAYARD_CONFIG, value: /etc/drayard/agent/config.yaml}
+            - {name: DRAYARD_KUBELET_DIR, value: "/var/lib/kubelet"}
+            - {name: DRAYARD_STATE_DIR, value: "/var/lib/drayard"}
+            - {name: DRAYARD_CDI_DIR, value: "/var/run/cdi"}
+            - {name: DRAYARD_ENTER_HOST, value: "true"}
+            - {name: DRAYARD_LISTEN, value: ":9470"}
+            - {name: DRAYARD_DRIVERS, value: "network,storage,gpu"}
+            - {name: DRAYARD_LOG_FORMAT, value: text}
+            - {name: DRAYARD_LOG_LEVEL, value: info}
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+          ports:
+            - {name: metrics, containerPort: 9470}
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 600
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            requests:
+              cpu: 20m
+              memory: 128Mi
+          securityContext: {privileged: true, runAsUser: 0, runAsGroup: 0, readOnlyRootFilesystem: true}
+          # The default is under /dev, which here is the host's.
+          terminationMessagePath: /run/termination-log
+          terminationMessagePolicy: FallbackToLogsOnError
+          # Mounts are made in the host's namespace, where they outlive this pod, and flow back in.
+          volumeMounts:
+            - {name: config, mountPath: /etc/drayard/agent, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+            - {name: kubelet, mountPath: "/var/lib/kubelet", mountPropagation: HostToContainer}
+            - {name: state, mountPath: "/var/lib/drayard", mountPropagation: HostToContainer}
+            - {name: cdi, mountPath: "/var/run/cdi", mountPropagation: HostToContainer}
+            - {name: dev, mountPath: "/dev", mountPropagation: HostToContainer}
+            - {name: sys, mountPath: "/sys", mountPropagation: HostToContainer}
+            - {name: udev, mountPath: "/run/udev", mountPropagation: HostToContainer}
+            - {name: nri, mountPath: "/var/run/nri", mountPropagation: HostToContainer}
+            - {name: netns, mountPath: "/var/run/netns", mountPropagation: HostToContainer}
+      volumes:
+        - {name: config, configMap: {name: drayard-agent}}
+        - {name: tmp, emptyDir: {}}
+        - {name: kubelet, hostPath: {path: "/var/lib/kubelet", type: Directory}}
+        - {name: state, hostPath: {path: "/var/lib/drayard", type: DirectoryOrCreate}}
+        - {name: cdi, hostPath: {path: "/var/run/cdi", type: DirectoryOrCreate}}
+        - {name: dev, hostPath: {path: "/dev", type: Directory}}
+        - {name: sys, hostPath: {path: "/sys", type: Directory}}
+        - {name: udev, hostPath: {path: "/run/udev", type: DirectoryOrCreate}}
+        - {name: nri, hostPath: {path: "/var/run/nri", type: DirectoryOrCreate}}
+        - {name: netns, hostPath: {path: "/var/run/netns", type: DirectoryOrCreate}}
+---
+# Source: drayard/templates/controller.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: drayard-controller
+  namespace: drayard-system
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: drayard
+      app.kubernetes.io/component: controller
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: controller
+        app.kubernetes.io/name: drayard
+    spec:
+      serviceAccountName: drayard-controller
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      priorityClassName: system-cluster-critical
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: drayard
+              app.kubernetes.io/component: controller
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: controller
+          image: "localhost/drayard:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args: [controller]
+          env:
+            - {name: DRAYARD_CONTROLLER_CONFIG, value: /etc/drayard/controller/config.yaml}
+            - {name: DRAYARD_CONFIG, value: /etc/drayard/agent/config.yaml}
+            - {name: DRAYARD_DRIVERS, value: "network,storage,gpu"}
+            - {name: DRAYARD_LOG_FORMAT, value: text}
+            - {name: DRAYARD_LOG_LEVEL, value: info}
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+          ports:
+            - {name: https, containerPort: 9443}
+            - {name: metrics, containerPort: 9471}
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 600
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          # Keep answering until the API server has seen this replica leave the Service.
+          lifecycle:
+            preStop: {sleep: {seconds: 2}}
+          resources:
+            requests:
+              cpu: 20m
+              memory: 128Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: config, mountPath: /etc/drayard/controller, readOnly: true}
+            - {name: agent-config, mountPath: /etc/drayard/agent, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - {name: config, configMap: {name: drayard-controller}}
+        - {name: agent-config, configMap: {name: drayard-agent}}
+        - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 16Mi}}
+---
+# Source: drayard/templates/device-classes.yaml
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: cni.networking.x-k8s.io
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: >-
+          device.driver == "cni.dra.networking.x-k8s.io"
+          && device.attributes["cni.dra.networking.x-k8s.io"].type == "nic"
+---
+# Source: drayard/templates/device-classes.yaml
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: gpu-partition.drayard.io
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: >-
+          device.driver == "gpu.drayard.io"
+          && device.attributes["gpu.drayard.io"].type == "partition"
+---
+# Source: drayard/templates/device-classes.yaml
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: gpu.drayard.io
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: >-
+          device.driver == "gpu.drayard.io"
+          && device.attributes["gpu.drayard.io"].type == "gpu"
+---
+# Source: drayard/templates/device-classes.yaml
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: lvm.drayard.io
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: >-
+          device.driver == "lvm.drayard.io"
+          && device.attributes["lvm.drayard.io"].type == "volume-group"
+---
+# Source: drayard/templates/device-classes.yaml
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: movable-nic.drayard.io
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: >-
+          device.driver == "cni.dra.networking.x-k8s.io"
+          && device.attributes["cni.dra.networking.x-k8s.io"].movable == true
+          && device.attributes["cni.dra.networking.x-k8s.io"].type == "nic"
+---
+# Source: drayard/templates/device-classes.yaml
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: network.drayard.io
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: >-
+          device.driver == "cni.dra.networking.x-k8s.io"
+          && device.attributes["cni.dra.networking.x-k8s.io"].type == "network"
+---
+# Source: drayard/templates/device-classes.yaml
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: shared-gpu.drayard.io
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: >-
+          device.driver == "gpu.drayard.io"
+          && device.attributes["gpu.drayard.io"].type == "shared-gpu"
+---
+# Source: drayard/templates/device-classes.yaml
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: sriov.drayard.io
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: >-
+          device.driver == "cni.dra.networking.x-k8s.io"
+          && device.attributes["cni.dra.networking.x-k8s.io"].type == "sriov"
+---
+# Source: drayard/templates/device-classes.yaml
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: vlan.drayard.io
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: >-
+          device.driver == "cni.dra.networking.x-k8s.io"
+          && device.attributes["cni.dra.networking.x-k8s.io"].type == "vlan"
+---
+# Source: drayard/templates/device-classes.yaml
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: vxlan.drayard.io
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: >-
+          device.driver == "cni.dra.networking.x-k8s.io"
+          && device.attributes["cni.dra.networking.x-k8s.io"].type == "vxlan"
+---
+# Source: drayard/templates/agent-policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: drayard-agent-slices
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [resource.k8s.io]
+        apiVersions: [v1]
+        resources: [resourceslices]
+        operations: [CREATE, UPDATE, DELETE]
+  matchConditions:
+    - name: from-an-agent
+      expression: request.userInfo.username == "system:serviceaccount:drayard-system:drayard-agent"
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
+    # A slice's node and driver cannot change, so one side of an update speaks for both.
+    - name: spec
+      expression: '(request.operation == "DELETE" ? oldObject : object).spec'
+  validations:
+    - expression: variables.node != "" && variables.spec.?nodeName.orValue("") == variables.node
+      messageExpression: >-
+        "the agent of node '" + variables.node + "' may write only that node's slices"
+      reason: Forbidden
+    - expression: variables.spec.driver in ["cni.dra.networking.x-k8s.io", "lvm.drayard.io", "gpu.drayard.io"]
+      message: an agent may write only the slices of Drayard's drivers
+      reason: Forbidden
+---
+# Source: drayard/templates/agent-policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: drayard-agent-node
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [nodes]
+        operations: [UPDATE]
+  matchConditions:
+    - name: from-an-agent
+      expression: request.userInfo.username == "system:serviceaccount:drayard-system:drayard-agent"
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
+    - name: ours
+      expression: >-
+        r"^(([a-z0-9-]+\.)*drayard\.io|capacity\.topolvm\.(io|cybozu\.com))/"
+    - name: labels
+      expression: >-
+        [object.metadata.?labels.orValue({}), oldObject.metadata.?labels.orValue({})]
+    - name: annotations
+      expression: >-
+        [object.metadata.?annotations.orValue({}), oldObject.metadata.?annotations.orValue({})]
+  validations:
+    - expression: object.metadata.name == variables.node
+      messageExpression: >-
+        "the agent of node '" + variables.node + "' may change only that Node"
+      reason: Forbidden
+    - expression: >-
+        object.?spec == oldObject.?spec
+        && object.metadata.?finalizers == oldObject.metadata.?finalizers
+        && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
+      message: an agent may change only a Node's labels and annotations
+      reason: Forbidden
+    - expression: >-
+        [variables.labels, variables.annotations].all(pair, pair.all(side, side.all(key,
+          key.matches(variables.ours) || pair[0][?key] == pair[1][?key])))
+      message: an agent may change only the labels and annotations of drayard.io and capacity.topolvm.io
+      reason: Forbidden
+---
+# Source: drayard/templates/agent-policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: drayard-agent-claims
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [resource.k8s.io]
+        apiVersions: [v1]
+        resources: [resourceclaims/status]
+        operations: [UPDATE]
+  matchConditions:
+    - name: from-an-agent
+      expression: request.userInfo.username == "system:serviceaccount:drayard-system:drayard-agent"
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
+  validations:
+    - expression: >-
+        object.?status.?allocation == oldObject.?status.?allocation
+        && object.?status.?reservedFor == oldObject.?status.?reservedFor
+        && object.?status.?devices.orValue([]).filter(d, !(d.driver in ["cni.dra.networking.x-k8s.io", "lvm.drayard.io", "gpu.drayard.io"]))
+        == oldObject.?status.?devices.orValue([]).filter(d, !(d.driver in ["cni.dra.networking.x-k8s.io", "lvm.drayard.io", "gpu.drayard.io"]))
+      message: an agent may change only its own drivers' entries in a claim's status.devices
+      reason: Forbidden
+    # The scheduler names the node in the allocation when any of its devices belongs to one node.
+    - expression: >-
+        variables.node != ""
+        && oldObject.?status.?allocation.?nodeSelector.?nodeSelectorTerms.orValue([]).all(term,
+          term.?matchFields.orValue([]).all(f, f.operator != "In" || variables.node in f.values))
+      messageExpression: >-
+        "the agent of node '" + variables.node + "' may report only on that node's claims"
+      reason: Forbidden
+---
+# Source: drayard/templates/scheduler-guard.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: drayard-scheduler-guard
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [resource.k8s.io]
+        apiVersions: [v1]
+        resources: [resourceclaims, resourceclaimtemplates]
+        operations: [CREATE]
+  variables:
+    - name: requests
+      expression: >-
+        (request.kind.kind == "ResourceClaim" ? dyn(object).?spec : dyn(object).?spec.?spec)
+        .?devices.?requests.orValue([])
+    - name: unsafe
+      expression: >-
+        variables.requests.filter(r, (has(r.exactly) ? [r.exactly] : r.?firstAvailable.orValue([])).exists(ask,
+          ask.deviceClassName in ["cni.networking.x-k8s.io","lvm.drayard.io","movable-nic.drayard.io","network.drayard.io","shared-gpu.drayard.io","sriov.drayard.io","vlan.drayard.io","vxlan.drayard.io"]
+          && (ask.?count.orValue(1) > 1 || ask.?allocationMode.orValue("") == "All")))
+  validations:
+    - expression: size(variables.unsafe) == 0
+      messageExpression: >-
+        "request '" + string(variables.unsafe[0].name) + "': a count above 1 or allocationMode All can crash
+        the scheduler of Kubernetes 1.34; write one request for each device, under a distinctAttribute constraint"
+---
+# Source: drayard/templates/agent-policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: drayard-agent-slices
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: drayard-agent-slices
+  validationActions: [Deny]
+---
+# Source: drayard/templates/agent-policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: drayard-agent-node
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: drayard-agent-node
+  validationActions: [Deny]
+---
+# Source: drayard/templates/agent-policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: drayard-agent-claims
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: drayard-agent-claims
+  validationActions: [Deny]
+---
+# Source: drayard/templates/scheduler-guard.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: drayard-scheduler-guard
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: drayard-scheduler-guard
+  validationActions: [Deny]
