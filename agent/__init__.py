@@ -1,0 +1,1 @@
+"""The node process: config, wiring, metrics and probes."""

@@ -1,0 +1,1 @@
+"""The driver kit: all that a DRA driver needs, knowing no kind of hardware."""

@@ -1,0 +1,121 @@
+"""YAML and JSON as people save them, within limits of size and nesting."""
+
+import codecs
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from dra.errors import Invalid
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 64
+
+
+class _Loader(yaml.CSafeLoader):
+    """YAML without the old surprises: `22:33:44` and `2026-01-01` are text, and `010` is ten."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if key.value in seen:
+                    problem = f"the key {key.value!r} is given twice; keep one"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+    def text(self, node: yaml.ScalarNode) -> object:
+        return node.value
+
+    def number_or_text(self, node: yaml.ScalarNode) -> object:
+        if ":" in node.value:
+            return node.value
+        if node.tag.endswith("float"):
+            return self.construct_yaml_float(node)
+        if re.fullmatch(r"[-+]?0\d+", node.value):
+            return int(node.value)
+        return self.construct_yaml_int(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.number_or_text)
+_Loader.add_constructor("tag:yaml.org,2002:float", _Loader.number_or_text)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.text)
+
+
+def read(path: Path, *, limit: int = MAX_BYTES) -> bytes:
+    """A file's bytes; one more than `limit` at most, so that `parse` refuses it."""
+    try:
+        with path.open("rb") as file:
+            return file.read(limit + 1)
+    except OSError as error:
+        raise Invalid(f"cannot read {path}: {error.strerror}") from error
+
+
+def parse(data: bytes, *, source: str, limit: int = MAX_BYTES) -> Any:
+    """The one document in `data`, or None where it holds none."""
+    documents = parse_all(data, source=source, limit=limit)
+    if len(documents) > 1:
+        raise Invalid(f"{source}: holds {len(documents)} documents, and only one is expected")
+    return documents[0] if documents else None
+
+
+def parse_all(data: bytes, *, source: str, limit: int = MAX_BYTES) -> list[Any]:
+    """Every document in `data` that is not empty."""
+    if len(data) > limit:
+        raise Invalid(f"{source}: is larger than the limit of {limit} bytes")
+    try:
+        text = _as_yaml(_decode(data))
+        _check_shape(text, max_nodes=limit // 8)
+        return [document for document in yaml.load_all(text, _Loader) if document is not None]
+    except UnicodeDecodeError as error:
+        raise Invalid(f"{source}: byte {error.start} is not UTF-8; save it as UTF-8") from error
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        where = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
+        tab = mark and text.split("\n")[mark.line : mark.line + 1]
+        hint = "; YAML is indented with spaces, not tabs" if tab and "\t" in tab[0] else ""
+        raise Invalid(f"{source}: {where}{error.problem}{hint}") from error
+    except (yaml.YAMLError, ValueError, LookupError) as error:
+        raise Invalid(f"{source}: {' '.join(str(error).split())}") from error
+
+
+def _decode(data: bytes) -> str:
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if utf16 else "utf-8-sig")
+
+
+def _as_yaml(text: str) -> str:
+    """JSON is YAML, except that it writes a character past U+FFFF as two escapes."""
+    if not text.lstrip().startswith(("{", "[")):
+        return text
+    return re.sub(
+        r"(?i)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}",
+        lambda escape: escape[0] if escape[0] == "\\\\" else json.loads(f'"{escape[0]}"'),
+        text,
+    )
+
+
+def _check_shape(text: str, *, max_nodes: int) -> None:
+    """Refuse deep nesting, and aliases that expand without end, before anything is built."""
+    nodes = 0
+    opened: list[tuple[str | None, int]] = []
+    sizes: dict[str | None, int] = {}
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, nodes))
+            sizes[event.anchor] = max_nodes  # an alias to it from inside would never end
+            nodes += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = nodes - before
+        elif isinstance(event, yaml.AliasEvent):
+            nodes += sizes.get(event.anchor, 1)
+        elif isinstance(event, yaml.ScalarEvent):
+            nodes += 1
+        if len(opened) > MAX_DEPTH:
+            raise ValueError(f"is nested deeper than the limit of {MAX_DEPTH} levels")
+        if nodes > max_nodes:
+            raise ValueError(f"holds more than the limit of {max_nodes} values")

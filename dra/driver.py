@@ -1,0 +1,126 @@
+"""What a kind of device implements. The kit does the rest."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Generic, Literal, TypeVar
+
+from msgspec import Struct
+
+from dra.cdi import Specs
+from dra.claim import Claim
+from dra.device import Inventory
+from dra.features import Features
+from dra.host.machine import Host
+from dra.kube.client import Kube
+from dra.kube.events import Events
+from dra.kube.objects import Node
+from dra.ledger import Ledger, Record
+from dra.schema import Section
+from dra.tasks import Latest
+
+C = TypeVar("C", bound=Section)
+S = TypeVar("S")
+
+
+@dataclass(frozen=True)
+class Folders:
+    """Each has the same path on the host and in the agent's pod."""
+
+    kubelet: Path = Path("/var/lib/kubelet")
+    state: Path = Path("/var/lib/drayard")
+    cdi: Path = Path("/var/run/cdi")
+
+    def ledger(self, driver: str) -> Path:
+        return self.state / "claims" / driver
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the agent lends to every driver."""
+
+    node_name: str
+    host: Host
+    folders: Folders
+    kube: Kube
+    events: Events
+    node: Latest[Node]
+    features: Latest[Features]
+
+
+class Finding(Struct, frozen=True):
+    """One line of `drayard doctor`."""
+
+    check: str
+    status: Literal["ok", "warning", "failed", "skipped"]
+    detail: str
+    cure: str = ""
+
+
+class Driver(ABC, Generic[C, S]):
+    """`C` holds the driver's top-level keys of the config file, and `S` its part of a record.
+
+    The kit holds the claim's lock during `plan`, `prepare` and `unprepare`. The agent may be
+    killed at any instant and the last two called again, so each of their steps is repeatable.
+    """
+
+    name: ClassVar[str]
+    config_type: type[C]
+    state_type: type[S]
+    allows_admin_access: ClassVar[bool] = False
+    """Whether a monitoring claim may look at a device that another claim holds."""
+
+    def __init__(self, context: Context, config: C) -> None:
+        self.context = context
+        self.config = Latest(config)
+        """The agent sets it whenever the file changes."""
+        self.inventory: Latest[Inventory] = Latest()
+        """`run` sets it. A device that a claim holds stays in it, as unhealthy if it is lost."""
+        self.ledger = Ledger(context.host, context.folders.ledger(self.name), self.state_type)
+        self.cdi = Specs(context.host, context.folders.cdi, self.name)
+
+    @classmethod
+    @abstractmethod
+    async def discover(cls, host: Host, config: C, held: Sequence[Record[S]]) -> Inventory:
+        """One look at the host, which may be a recording. It changes nothing and needs no root."""
+
+    @classmethod
+    async def check(cls, host: Host, config: C, folders: Folders) -> Sequence[Finding]:
+        """Whether the node has what this driver needs. It changes nothing."""
+        return ()
+
+    @classmethod
+    async def audit(
+        cls, host: Host, config: C, folders: Folders, held: Sequence[Record[S]]
+    ) -> Sequence[str]:
+        """Compare the host with the ledger: one line for each leak, and each thing given twice."""
+        return ()
+
+    @abstractmethod
+    async def run(self) -> None:
+        """Keep `inventory` true as the host and `config` change. If it fails, it is run again."""
+
+    @abstractmethod
+    def plan(self, claim: Claim, previous: S | None) -> S:
+        """Validate the claim and decide what to make, touching nothing.
+
+        `inventory` is known by now. `previous` is the state that an earlier prepare of this same
+        allocation recorded; whatever may exist on the host because of it must stay in the plan.
+        """
+
+    @abstractmethod
+    async def prepare(self, record: Record[S]) -> Mapping[str, Sequence[str]]:
+        """Carry out a plan that is safely on disk. Gives the CDI ids for each `main_request`."""
+
+    @abstractmethod
+    async def unprepare(self, uid: str, record: Record[S] | None) -> None:
+        """Undo whatever part was done. With no record, go by the traces on the host."""
+
+    async def traces(self) -> set[str]:
+        """The UIDs of claims that have left something on the host. It is asked once a minute."""
+        return set()
+
+    def troubles(self) -> Sequence[str]:
+        """Why the agent should not count as ready."""
+        return ()

@@ -1,0 +1,1 @@
+"""The node itself. Every change to it passes through this package."""

@@ -1,0 +1,82 @@
+"""Reading the host's files, wherever its root is mounted.
+
+Real machines and recordings alike have missing files and dangling links, so a read that fails
+gives nothing instead of raising.
+"""
+
+import os
+from pathlib import Path, PurePosixPath
+
+HostPath = str | os.PathLike[str]
+_MAX_LINKS = 40
+
+
+class Tree:
+    def __init__(self, root: Path, *, own_kernel: bool) -> None:
+        self._root = root
+        self._own_kernel = own_kernel
+        self.denied: set[str] = set()
+        """What could not be read for lack of permission."""
+
+    def path(self, path: HostPath) -> Path:
+        """Where this process finds the host's `path`."""
+        if self._is_direct(path):
+            return Path(path)
+        return self._root / self.resolve(path).relative_to("/")
+
+    def resolve(self, path: HostPath) -> PurePosixPath:
+        """The host's own name for `path`, with links followed but never out of its root."""
+        if self._is_direct(path):
+            return PurePosixPath(os.path.realpath(path))
+        done, ahead, links = PurePosixPath("/"), list(reversed(PurePosixPath(path).parts)), 0
+        while ahead and links < _MAX_LINKS:
+            part = ahead.pop()
+            done = done.parent if part == ".." else done / part.replace("//", "/")
+            try:
+                target = (self._root / done.relative_to("/")).readlink()
+            except OSError:
+                continue
+            done, links = done.parent, links + 1
+            ahead += reversed(target.parts)
+        return done if not ahead else PurePosixPath("/dev/null/too-many-links")
+
+    def exists(self, path: HostPath) -> bool:
+        return os.access(self.path(path), os.F_OK)
+
+    def read(self, path: HostPath) -> str | None:
+        """A small text file, stripped."""
+        try:
+            return self.path(path).read_text(errors="replace").strip(" \t\r\n\0")
+        except PermissionError:
+            self.denied.add(str(path))
+        except OSError:
+            pass
+        return None
+
+    def read_int(self, path: HostPath, *, base: int = 10) -> int | None:
+        try:
+            return int(self.read(path) or "", base)
+        except ValueError:
+            return None
+
+    def link_name(self, path: HostPath) -> str | None:
+        """The last part of a link's target, such as a device's driver, even where it dangles."""
+        link = PurePosixPath(path)
+        try:
+            return (self.path(link.parent) / link.name).readlink().name
+        except OSError:
+            return None
+
+    def list(self, path: HostPath) -> list[str]:
+        try:
+            return sorted(entry.name for entry in self.path(path).iterdir())
+        except PermissionError:
+            self.denied.add(str(path))
+        except OSError:
+            pass
+        return []
+
+    def _is_direct(self, path: HostPath) -> bool:
+        # A privileged pod in the host's PID and network namespaces sees the same /sys and /proc.
+        kernel = self._own_kernel and os.fspath(path).startswith(("/sys/", "/proc/"))
+        return kernel or self._root == Path("/")

@@ -1,0 +1,1 @@
+"""The API server: a small typed client, watches and events."""

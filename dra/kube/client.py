@@ -1,0 +1,254 @@
+"""The API's verbs, with bodies read straight into structs."""
+
+import asyncio
+import random
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, Generic, Literal, TypeVar
+from urllib.parse import quote
+
+import msgspec
+
+from dra.errors import Invalid
+from dra.kube import errors
+from dra.kube.connection import Connection
+from dra.kube.objects import Resource, Struct
+from dra.metrics import API_REQUESTS
+
+T = TypeVar("T")
+Body = msgspec.Struct | Mapping[str, Any]
+
+_TIMEOUT = 30
+_REQUESTS_AT_ONCE = 16
+_PATCH_TYPES = {
+    "merge": "application/merge-patch+json",
+    "json": "application/json-patch+json",
+    "strategic": "application/strategic-merge-patch+json",
+    "apply": "application/apply-patch+yaml",
+}
+
+
+class _ListMetadata(Struct, frozen=True):
+    resource_version: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class _Page(Struct, Generic[T], frozen=True):
+    metadata: _ListMetadata
+    items: list[T] | None = None
+
+
+class WatchEvent(Struct, frozen=True):
+    type: str
+    object: msgspec.Raw
+
+
+@asynccontextmanager
+async def connect(
+    kubeconfig: str | None = None, context: str | None = None
+) -> AsyncIterator["Kube"]:
+    """Use the given kubeconfig, else KUBECONFIG, ~/.kube/config or the pod's service account."""
+    connection = Connection(kubeconfig, context)
+    await connection.open()
+    try:
+        yield Kube(connection)
+    finally:
+        await connection.close()
+
+
+class Kube:
+    """An empty `namespace` means an object that has none or, in a list, all namespaces."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._slots = asyncio.Semaphore(_REQUESTS_AT_ONCE)
+        self.namespace = connection.namespace
+        """That of the kubeconfig's context, or of this pod."""
+
+    async def get(
+        self, resource: Resource[T], name: str, *, namespace: str = "", subresource: str = ""
+    ) -> T:
+        return await self._call("GET", resource, _path(resource, namespace, name, subresource))
+
+    async def find(self, resource: Resource[T], name: str, *, namespace: str = "") -> T | None:
+        try:
+            return await self.get(resource, name, namespace=namespace)
+        except errors.NotFound:
+            return None
+
+    async def snapshot(
+        self, resource: Resource[T], *, namespace: str = "", labels: str = "", fields: str = ""
+    ) -> tuple[list[T], str]:
+        """All that match, and the resource version to watch from."""
+        query = {"labelSelector": labels, "fieldSelector": fields, "limit": "2000"}
+        pages = resource.read_as(_Page[resource.model])  # type: ignore[name-defined]
+        items: list[T] = []
+        while True:
+            page = await self._call("GET", pages, _path(resource, namespace), query=query)
+            items += page.items or ()
+            if not page.metadata.next_page:
+                return items, page.metadata.resource_version
+            query["continue"] = page.metadata.next_page
+
+    async def list(
+        self, resource: Resource[T], *, namespace: str = "", labels: str = "", fields: str = ""
+    ) -> list[T]:
+        return (await self.snapshot(resource, namespace=namespace, labels=labels, fields=fields))[0]
+
+    async def create(self, resource: Resource[T], body: Body, *, dry_run: bool = False) -> T:
+        whole = manifest(resource, body)
+        path = _path(resource, whole.get("metadata", {}).get("namespace", ""))
+        return await self._call("POST", resource, path, body=whole, dry_run=dry_run)
+
+    async def replace(
+        self, resource: Resource[T], body: Body, *, subresource: str = "", dry_run: bool = False
+    ) -> T:
+        whole = manifest(resource, body)
+        path = _path_of(resource, whole, subresource)
+        return await self._call("PUT", resource, path, body=whole, dry_run=dry_run)
+
+    async def patch(
+        self,
+        resource: Resource[T],
+        name: str,
+        patch: object,
+        *,
+        namespace: str = "",
+        subresource: str = "",
+        style: Literal["merge", "json", "strategic"] = "merge",
+        dry_run: bool = False,
+    ) -> T:
+        path = _path(resource, namespace, name, subresource)
+        return await self._call("PATCH", resource, path, body=patch, style=style, dry_run=dry_run)
+
+    async def apply(
+        self, resource: Resource[T], body: Body, *, manager: str, subresource: str = ""
+    ) -> T:
+        """Server-side apply: `body` is all that `manager` wants to own in the object."""
+        whole = manifest(resource, body)
+        path = _path_of(resource, whole, subresource)
+        query = {"fieldManager": manager, "force": "true"}
+        return await self._call("PATCH", resource, path, query=query, body=whole, style="apply")
+
+    async def delete(
+        self,
+        resource: Resource[T],
+        name: str,
+        *,
+        namespace: str = "",
+        uid: str = "",
+        dry_run: bool = False,
+    ) -> bool:
+        """Whether it was there. With `uid`, another object of that name raises Conflict."""
+        options = {
+            "preconditions": {"uid": uid} if uid else None,
+            "dryRun": ["All"] if dry_run else None,
+        }
+        path = _path(resource, namespace, name)
+        try:
+            await self._call("DELETE", resource.read_as(msgspec.Raw), path, body=options)
+        except errors.NotFound:
+            return False
+        return True
+
+    async def read(self, path: str, model: type[T]) -> T:
+        """A path that is no object's, such as `/version`."""
+        return await self._call("GET", Resource(path, "", "", model), path)
+
+    async def watch(
+        self,
+        resource: Resource[T],
+        *,
+        version: str,
+        namespace: str = "",
+        labels: str = "",
+        fields: str = "",
+    ) -> AsyncIterator[WatchEvent]:
+        """Changes after `version`, for some minutes. `Mirror` is the usual way to use this."""
+        seconds = random.randint(300, 600)
+        query = {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": version,
+            "timeoutSeconds": str(seconds),
+            "labelSelector": labels,
+            "fieldSelector": fields,
+        }
+        async with self._connection.request(
+            "GET", _path(resource, namespace), query=query, timeout=seconds + _TIMEOUT
+        ) as response:
+            API_REQUESTS.labels("WATCH", resource.plural, response.status).inc()
+            if not response.ok:
+                raise _error(resource, response.status, await response.read())
+            rest = b""
+            async for chunk in response.content.iter_any():
+                *lines, rest = (rest + chunk).split(b"\n")
+                for line in filter(None, lines):
+                    event = msgspec.json.decode(line, type=WatchEvent)
+                    if event.type == "ERROR":
+                        raise errors.from_status(bytes(event.object))
+                    yield event
+
+    async def _call(
+        self,
+        method: str,
+        resource: Resource[T],
+        path: str,
+        *,
+        query: Mapping[str, str] | None = None,
+        body: object = None,
+        style: str = "",
+        dry_run: bool = False,
+    ) -> T:
+        for patience in (1, 2, 4, 0):
+            code = 0
+            try:
+                async with (
+                    self._slots,
+                    self._connection.request(
+                        method,
+                        path,
+                        query={**(query or {}), **({"dryRun": "All"} if dry_run else {})},
+                        body=None if body is None else msgspec.json.encode(body),
+                        content_type=_PATCH_TYPES.get(style, "application/json"),
+                        timeout=_TIMEOUT,
+                    ) as response,
+                ):
+                    code, answer = response.status, await response.read()
+            finally:
+                API_REQUESTS.labels(method, resource.plural, code).inc()
+            if code != 429:
+                break
+            await asyncio.sleep(patience)
+        if code >= 300:
+            raise _error(resource, code, answer)
+        try:
+            return msgspec.json.decode(answer, type=resource.model)
+        except msgspec.DecodeError as error:
+            raise errors.ApiError(f"cannot read the answer to {path}: {error}", code) from error
+
+
+def manifest(resource: Resource[Any], body: Body) -> dict[str, Any]:
+    """An object as it is sent or printed: plain values, headed by its apiVersion and kind."""
+    return {"apiVersion": resource.api_version, "kind": resource.kind, **msgspec.to_builtins(body)}
+
+
+def _error(resource: Resource[Any], code: int, answer: bytes) -> errors.ApiError:
+    asked = f"{resource.api_version} {resource.plural}".strip()
+    return errors.from_status(answer, code=code, asked=asked)
+
+
+def _path_of(resource: Resource[Any], whole: Mapping[str, Any], subresource: str) -> str:
+    metadata = whole["metadata"]
+    return _path(resource, metadata.get("namespace", ""), metadata["name"], subresource)
+
+
+def _path(
+    resource: Resource[Any], namespace: str, name: str | None = None, subresource: str = ""
+) -> str:
+    if name in ("", ".", "..") or namespace in (".", ".."):
+        raise Invalid(f"{name or namespace!r} is no name for a {resource.kind} or its namespace")
+    root = "/apis" if "/" in resource.api_version else "/api"
+    scope = ("namespaces", namespace) if namespace else ()
+    parts = (quote(part, safe="") for part in (*scope, resource.plural, name, subresource) if part)
+    return "/".join((root, resource.api_version, *parts))

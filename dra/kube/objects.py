@@ -1,0 +1,117 @@
+"""What all API objects share, and the core kinds that more than one part reads.
+
+A struct holds only the fields in use and drops the rest, so change an object that others own
+with `patch` or `apply`, never with `replace`.
+"""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+class Struct(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
+    """A part of an API object."""
+
+
+class OwnerReference(Struct, frozen=True):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+    controller: bool = False
+
+
+class Metadata(Struct, frozen=True):
+    name: str = ""
+    generate_name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    finalizers: tuple[str, ...] = ()
+    owner_references: tuple[OwnerReference, ...] = ()
+
+    @property
+    def key(self) -> str:
+        """`namespace/name`, or the name alone where there is no namespace."""
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+class Object(Struct, frozen=True):
+    metadata: Metadata
+
+
+@dataclass(frozen=True)
+class Resource(Generic[T]):
+    """Where a kind of object lives in the API, and the type that it is read as."""
+
+    api_version: str
+    kind: str
+    plural: str
+    model: type[T]
+
+    def read_as(self, model: type[U]) -> "Resource[U]":
+        return Resource(self.api_version, self.kind, self.plural, model)
+
+
+class Requirement(Struct, frozen=True):
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+
+class NodeSelectorTerm(Struct, frozen=True):
+    match_expressions: tuple[Requirement, ...] = ()
+    match_fields: tuple[Requirement, ...] = ()
+
+
+class NodeSelector(Struct, frozen=True):
+    node_selector_terms: tuple[NodeSelectorTerm, ...]
+
+
+class Taint(Struct, frozen=True):
+    """On a node or on a device."""
+
+    key: str
+    effect: str
+    value: str = ""
+
+
+class Toleration(Struct, frozen=True):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+    toleration_seconds: int | None = None
+
+
+class NodeSpec(Struct, frozen=True):
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+
+
+class NodeStatus(Struct, frozen=True):
+    capacity: dict[str, str] = {}
+    allocatable: dict[str, str] = {}
+
+
+class Node(Object, frozen=True):
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+
+class ConfigMap(Object, frozen=True):
+    data: dict[str, str] = {}
+
+
+NODES = Resource("v1", "Node", "nodes", Node)
+CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps", ConfigMap)
+PODS = Resource("v1", "Pod", "pods", Object)

@@ -1,0 +1,234 @@
+"""The objects of `resource.k8s.io/v1`."""
+
+from typing import Any
+
+from msgspec import field
+
+from dra.kube.objects import NodeSelector, Object, Resource, Struct, Taint, Toleration
+
+_Bool = bool
+_Int = int
+
+
+class Attribute(Struct, frozen=True):
+    string: str | None = None
+    int: _Int | None = None
+    bool: _Bool | None = None
+    version: str | None = None
+
+    @property
+    def value(self) -> str | _Int | _Bool | None:
+        values = (self.string, self.int, self.bool, self.version)
+        return next((value for value in values if value is not None), None)
+
+
+class ValidRange(Struct, frozen=True):
+    min: str
+    max: str | None = None
+    step: str | None = None
+
+
+class RequestPolicy(Struct, frozen=True):
+    default: str | None = None
+    valid_values: tuple[str, ...] = ()
+    valid_range: ValidRange | None = None
+
+
+class DeviceCapacity(Struct, frozen=True):
+    value: str
+    request_policy: RequestPolicy | None = None
+
+
+class Counter(Struct, frozen=True):
+    value: str
+
+
+class CounterSet(Struct, frozen=True):
+    name: str
+    counters: dict[str, Counter] = {}
+
+
+class CounterConsumption(Struct, frozen=True):
+    counter_set: str
+    counters: dict[str, Counter] = {}
+
+
+class SliceDevice(Struct, frozen=True):
+    name: str
+    attributes: dict[str, Attribute] = {}
+    capacity: dict[str, DeviceCapacity] = {}
+    allow_multiple_allocations: bool = False
+    taints: tuple[Taint, ...] = ()
+    consumes_counters: tuple[CounterConsumption, ...] = ()
+    node_name: str = ""
+    node_selector: NodeSelector | None = None
+    all_nodes: bool = False
+    binding_conditions: tuple[str, ...] = ()
+
+
+class SlicePool(Struct, frozen=True):
+    name: str
+    generation: int
+    resource_slice_count: int
+
+
+class SliceSpec(Struct, frozen=True):
+    driver: str
+    pool: SlicePool
+    devices: tuple[SliceDevice, ...] = ()
+    node_name: str = ""
+    node_selector: NodeSelector | None = None
+    all_nodes: bool = False
+    per_device_node_selection: bool = False
+    shared_counters: tuple[CounterSet, ...] = ()
+
+
+class ResourceSlice(Object, frozen=True):
+    spec: SliceSpec
+
+
+class Cel(Struct, frozen=True):
+    expression: str
+
+
+class Selector(Struct, frozen=True):
+    cel: Cel | None = None
+
+
+class CapacityRequirements(Struct, frozen=True):
+    requests: dict[str, str | int] = {}
+
+
+class Demand(Struct, frozen=True):
+    """A request's `exactly`, or one of its `firstAvailable`, which alone has a name."""
+
+    device_class_name: str
+    name: str = ""
+    selectors: tuple[Selector, ...] = ()
+    allocation_mode: str = "ExactCount"
+    count: int = 1
+    admin_access: bool = False
+    tolerations: tuple[Toleration, ...] = ()
+    capacity: CapacityRequirements | None = None
+
+
+class Request(Struct, frozen=True):
+    name: str
+    exactly: Demand | None = None
+    first_available: tuple[Demand, ...] = ()
+
+
+class Constraint(Struct, frozen=True):
+    requests: tuple[str, ...] = ()
+    match_attribute: str | None = None
+    distinct_attribute: str | None = None
+
+
+class Opaque(Struct, frozen=True):
+    driver: str
+    parameters: Any = None
+
+
+class DeviceConfig(Struct, frozen=True):
+    opaque: Opaque | None = None
+    requests: tuple[str, ...] = ()
+    source: str = ""
+    """In an allocation: `FromClass` or `FromClaim`."""
+
+
+class ClaimDevices(Struct, frozen=True):
+    requests: tuple[Request, ...] = ()
+    constraints: tuple[Constraint, ...] = ()
+    config: tuple[DeviceConfig, ...] = ()
+
+
+class ClaimSpec(Struct, frozen=True):
+    devices: ClaimDevices = ClaimDevices()
+
+
+class Result(Struct, frozen=True):
+    request: str
+    driver: str
+    pool: str
+    device: str
+    share_id: str | None = field(default=None, name="shareID")
+    consumed_capacity: dict[str, str] = {}
+    admin_access: bool = False
+
+
+class AllocatedDevices(Struct, frozen=True):
+    results: tuple[Result, ...] = ()
+    config: tuple[DeviceConfig, ...] = ()
+
+
+class ClaimAllocation(Struct, frozen=True):
+    devices: AllocatedDevices = AllocatedDevices()
+    node_selector: NodeSelector | None = None
+
+
+class Consumer(Struct, frozen=True):
+    resource: str
+    name: str
+    uid: str
+
+
+class Condition(Struct, frozen=True):
+    type: str
+    status: str
+    reason: str
+    message: str
+    last_transition_time: str
+
+
+class NetworkData(Struct, frozen=True):
+    interface_name: str = ""
+    ips: tuple[str, ...] = ()
+    hardware_address: str = ""
+
+
+class DeviceStatus(Struct, frozen=True):
+    driver: str
+    pool: str
+    device: str
+    share_id: str | None = field(default=None, name="shareID")
+    conditions: tuple[Condition, ...] | None = None
+    network_data: NetworkData | None = None
+    data: Any = None
+
+
+class ClaimStatus(Struct, frozen=True):
+    allocation: ClaimAllocation | None = None
+    reserved_for: tuple[Consumer, ...] = ()
+    devices: tuple[DeviceStatus, ...] = ()
+
+
+class ResourceClaim(Object, frozen=True):
+    spec: ClaimSpec = ClaimSpec()
+    status: ClaimStatus = ClaimStatus()
+
+
+class TemplateSpec(Struct, frozen=True):
+    spec: ClaimSpec = ClaimSpec()
+
+
+class ResourceClaimTemplate(Object, frozen=True):
+    spec: TemplateSpec
+
+
+class ClassSpec(Struct, frozen=True):
+    selectors: tuple[Selector, ...] = ()
+    config: tuple[DeviceConfig, ...] = ()
+    extended_resource_name: str | None = None
+
+
+class DeviceClass(Object, frozen=True):
+    spec: ClassSpec = ClassSpec()
+
+
+API_VERSION = "resource.k8s.io/v1"
+SLICES = Resource(API_VERSION, "ResourceSlice", "resourceslices", ResourceSlice)
+CLAIMS = Resource(API_VERSION, "ResourceClaim", "resourceclaims", ResourceClaim)
+CLAIM_TEMPLATES = Resource(
+    API_VERSION, "ResourceClaimTemplate", "resourceclaimtemplates", ResourceClaimTemplate
+)
+DEVICE_CLASSES = Resource(API_VERSION, "DeviceClass", "deviceclasses", DeviceClass)

@@ -1,0 +1,1 @@
+"""The kubelet's side: registration, the DRA and health services, and what it knows."""

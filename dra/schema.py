@@ -1,0 +1,117 @@
+"""Parsed documents become typed values here, with errors that name the key and the cure."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect
+
+from dra.errors import Invalid
+
+T = TypeVar("T")
+
+_WORDS = {
+    "object": "a mapping",
+    "array": "a list",
+    "str": "text",
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+    "null": "nothing",
+}
+
+
+class Section(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
+    """A part of a config file: `spare_gb` is written `spare-gb`, and other keys are refused."""
+
+
+class Parameters(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+    """Parameters in an API object: `fs_type` is written `fsType`, and other keys are refused."""
+
+
+def convert(data: object, kind: type[T], *, source: str) -> T:
+    """Check `data` against `kind`.
+
+    A field's type may be a class with `parse(value)`, or one that is built from text, such as
+    `IPv4Network`. These, and `__post_init__`, refuse a value with Invalid or ValueError.
+    """
+    try:
+        return msgspec.convert(data, kind, dec_hook=_build, strict=False)
+    except msgspec.ValidationError as error:
+        message, _, location = str(error).partition(" - at `")
+        path = location.rpartition("$")[2].removesuffix("`")
+        where = f"{source}: {path.removeprefix('.')}" if path else source
+        raise Invalid(f"{where}: {_reword(message, _at(inspect.type_info(kind), path))}") from error
+    except Invalid as error:
+        raise Invalid(f"{source}: {error}") from error
+
+
+def unknown_key(key: object, known: Iterable[str]) -> str:
+    return f"unknown key {str(key)[:64]!r}; {suggest(str(key), known)}"
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """`did you mean ...?`, or else what is allowed."""
+    by_lower_case = {name.lower(): name for name in known}
+    if close := difflib.get_close_matches(word[:64].lower(), by_lower_case, n=1):
+        return f"did you mean {by_lower_case[close[0]]!r}?"
+    return f"expected one of: {', '.join(sorted(by_lower_case.values())) or '(none)'}"
+
+
+def _build(kind: Any, value: object) -> object:
+    try:
+        return kind.parse(value) if hasattr(kind, "parse") else kind(str(value))
+    except Invalid as error:
+        raise ValueError(str(error)) from error  # msgspec adds the path to this kind of error
+
+
+def _reword(message: str, kinds: list[inspect.Type]) -> str:
+    if match := re.fullmatch(r"Object contains unknown field `(.*)`", message, re.DOTALL):
+        return unknown_key(match[1], (field.encode_name for field in _fields(kinds)))
+    if match := re.fullmatch(r"Object missing required field `(.*)`", message):
+        return f"the key {match[1]!r} is missing"
+    if match := re.fullmatch(r"Invalid enum value '?(.*?)'?", message, re.DOTALL):
+        values = [
+            value
+            for kind in kinds
+            for value in (
+                [member.value for member in kind.cls]
+                if isinstance(kind, inspect.EnumType)
+                else getattr(kind, "values", ())
+            )
+        ]
+        return f"{match[1][:64]!r} is not allowed; {suggest(match[1], map(str, values))}"
+    if message.startswith("Expected `"):
+        words = re.sub(r"`([a-z |]+)`", lambda names: _in_words(names[1]), message)
+        return "e" + words[1:]
+    return message
+
+
+def _in_words(names: str) -> str:
+    return " or ".join(
+        _WORDS.get(name, name) for name in names.removesuffix(" | null").split(" | ")
+    )
+
+
+def _at(root: inspect.Type, path: str) -> list[inspect.Type]:
+    """The types that may stand at a path such as `.nics[0].match`."""
+    kinds = _alternatives([root])
+    for key in re.findall(r"\[[^\]]*\]|[^.\[]+", path):
+        if key.startswith("["):
+            inner = [
+                getattr(kind, "item_type", getattr(kind, "value_type", kind)) for kind in kinds
+            ]
+        else:
+            inner = [field.type for field in _fields(kinds) if field.encode_name == key]
+        kinds = _alternatives(inner)
+    return kinds
+
+
+def _alternatives(kinds: list[inspect.Type]) -> list[inspect.Type]:
+    return [one for kind in kinds for one in getattr(kind, "types", [kind])]
+
+
+def _fields(kinds: list[inspect.Type]) -> list[inspect.Field]:
+    return [field for kind in kinds for field in getattr(kind, "fields", ())]

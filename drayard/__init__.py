@@ -1,0 +1,1 @@
+"""All that is not the node process: the command line, the console and the controller."""

@@ -1,0 +1,3 @@
+from drayard.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The `drayard` command. One file holds each subcommand."""

@@ -1,0 +1,62 @@
+"""The entry point. A subcommand is imported only when it runs, so that the rest start quickly."""
+
+import importlib
+import sys
+
+import click
+
+from dra.errors import Problem, explain
+
+COMMANDS = {
+    "On a node": {
+        "agent": "Run the node process.",
+        "inspect": "Show what this machine would offer, what not, and why.",
+        "doctor": "Check that this node and this cluster are ready.",
+    },
+    "The cluster's devices": {
+        "get": "List devices, nodes, claims, volumes or networks.",
+        "describe": "Show one of them in full.",
+        "why": "Explain why a pod is not running.",
+        "claim": "Write or check a claim.",
+        "console": "Serve a web page of the cluster's devices.",
+        "network": "Convert networks from Multus.",
+        "volume": "List and remove orphaned volumes.",
+    },
+    "The fleet": {
+        "controller": "Run the optional cluster process.",
+        "profile": "Manage named shapes for pods.",
+        "flavor": "List the cluster's kinds of machine.",
+        "image": "Choose a machine image for a flavor.",
+        "idle": "Show and wake models that scale to zero.",
+    },
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for section in COMMANDS.values() for name in section]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = importlib.import_module(f"drayard.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in COMMANDS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{name:<10}", text) for name, text in section.items()])
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="drayard", message="%(version)s")
+def drayard() -> None:
+    """NICs, LVM volumes and GPUs for Kubernetes pods, through Dynamic Resource Allocation."""
+
+
+def main() -> None:
+    try:
+        drayard()
+    except* Problem as problems:
+        click.echo(f"error: {explain(problems)}", err=True)
+        sys.exit(1)
