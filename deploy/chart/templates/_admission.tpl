@@ -35,9 +35,28 @@ spec:
 {{- end }}
 
 {{/*
-A webhook's clientConfig. Takes a dict: root and path. The controller fills in caBundle, in every
-webhook configuration that is labelled drayard.io/inject-ca: "true".
+A MutatingWebhookConfiguration named drayard-NAME with one webhook, served at /mutate/NAME, and the
+controller's right to keep its caBundle. The caller goes on with the webhook's `rules`, selectors and
+failurePolicy, indented by four. Takes a dict: root and name.
 */}}
-{{- define "drayard.clientConfig" -}}
-service: {name: drayard-controller, namespace: {{ .root.Release.Namespace }}, path: {{ .path }}}
+{{- define "drayard.webhook" -}}
+{{ include "drayard.grant" (dict "root" .root "to" "controller" "name" (printf "%s-webhook" .name)) }}
+rules:
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [drayard-{{ .name }}]
+    verbs: [patch]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: drayard-{{ .name }}
+  labels: {{- include "drayard.labels" .root | nindent 4 }}
+    drayard.io/inject-ca: {{ .root.Release.Namespace | quote }}
+webhooks:
+  - name: {{ .name }}.drayard.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service: {name: drayard-controller, namespace: {{ .root.Release.Namespace }}, path: /mutate/{{ .name }}}
 {{- end }}
