@@ -344,7 +344,7 @@ spec:
         - name: controller
           image: "localhost/drayard:0.1.0"
           imagePullPolicy: IfNotPresent
-          args: [controller]
+          args: [controller, "--listen=:9471", "--https-listen=:9443"]
           env:
             - {name: DRAYARD_CONTROLLER_CONFIG, value: /etc/drayard/controller/config.yaml}
             - {name: DRAYARD_CONFIG, value: /etc/drayard/agent/config.yaml}

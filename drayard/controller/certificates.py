@@ -1,5 +1,6 @@
 """What the TLS Secret should hold, given what it holds and the time. No I/O."""
 
+import ipaddress
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -91,12 +92,19 @@ def _serves(
         return False
     return (
         server.lasts(until)
-        and set(hosts) <= set(names.value.get_values_for_type(x509.DNSName))
+        and set(map(_name, hosts)) <= set(names.value)
         and any(
             _signed(server.certificate, authority) and authority.not_valid_after_utc > until
             for authority in trusted
         )
     )
+
+
+def _name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)
 
 
 def _signed(certificate: x509.Certificate, authority: x509.Certificate) -> bool:
@@ -142,6 +150,6 @@ def _issue(now: datetime, hosts: Sequence[str] = (), issuer: Pair | None = None)
     )
     if issuer:
         builder = builder.add_extension(
-            x509.SubjectAlternativeName([x509.DNSName(host) for host in hosts]), False
+            x509.SubjectAlternativeName(map(_name, hosts)), False
         ).add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), False)
     return Pair(builder.sign(signer, hashes.SHA256()), key)

@@ -60,7 +60,7 @@ spec:
         - name: controller
           image: {{ include "drayard.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: [controller]
+          args: [controller, "--listen=:9471", "--https-listen=:9443"]
           env:
             - {name: DRAYARD_CONTROLLER_CONFIG, value: /etc/drayard/controller/config.yaml}
             - {name: DRAYARD_CONFIG, value: /etc/drayard/agent/config.yaml}

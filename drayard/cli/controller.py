@@ -1,0 +1,116 @@
+"""`drayard controller`"""
+
+import asyncio
+import gc
+from pathlib import Path
+
+import click
+
+from dra import logs
+from drayard.cli import options
+
+_FILE = click.Path(path_type=Path)
+
+
+@click.command("controller", context_settings={"show_default": True})
+@click.option(
+    "--config",
+    "config_file",
+    type=_FILE,
+    envvar="DRAYARD_CONTROLLER_CONFIG",
+    show_envvar=True,
+    help="The controller's config: one section for each feature.",
+)
+@click.option(
+    "--agent-config",
+    type=_FILE,
+    envvar="DRAYARD_CONFIG",
+    show_envvar=True,
+    help="The agents' config, which defines the cluster-wide pools.",
+)
+@click.option(
+    "--features",
+    metavar="NAMES",
+    envvar="DRAYARD_FEATURES",
+    show_envvar=True,
+    help="The features to run, with commas; by default all that --drivers allows.",
+)
+@click.option(
+    "--drivers",
+    default="network,storage,gpu",
+    metavar="NAMES",
+    envvar="DRAYARD_DRIVERS",
+    show_envvar=True,
+    help="The drivers that the agents run.",
+)
+@click.option(
+    "-n", "--namespace", metavar="NAME", help="For the Lease and the Secret; by default the pod's."
+)
+@click.option(
+    "--config-namespace",
+    metavar="NAME",
+    envvar="DRAYARD_CONFIG_NAMESPACE",
+    show_envvar=True,
+    help="Where the fleet policies' ConfigMaps are; by default --namespace.",
+)
+@click.option(
+    "--listen",
+    default="127.0.0.1:9471",
+    metavar="ADDRESS",
+    help="Where to serve /metrics, /healthz and /readyz.",
+)
+@click.option(
+    "--https-listen",
+    default="127.0.0.1:9443",
+    metavar="ADDRESS",
+    help="Where to serve the webhooks and the extender.",
+)
+@click.option(
+    "--tls-host",
+    "tls_hosts",
+    multiple=True,
+    metavar="HOST",
+    envvar="DRAYARD_TLS_HOSTS",
+    show_envvar=True,
+    help="A name or address for the certificate, beside the Service's. Repeatable.",
+)
+@options.cluster
+@options.logging
+def command(
+    *,
+    config_file: Path | None,
+    agent_config: Path | None,
+    features: str | None,
+    drivers: str,
+    namespace: str | None,
+    config_namespace: str | None,
+    listen: str,
+    https_listen: str,
+    tls_hosts: tuple[str, ...],
+    kubeconfig: str | None,
+    context: str | None,
+    log_format: str,
+    log_level: str,
+) -> None:
+    """Run the optional cluster process. Every replica serves, and one at a time reconciles."""
+    from drayard.controller import process, wiring
+
+    logs.start(log_format, log_level)
+    settings = process.Settings(
+        features=wiring.choose(None if features is None else _names(features), _names(drivers)),
+        config_file=config_file,
+        agent_config=agent_config,
+        namespace=namespace,
+        config_namespace=config_namespace,
+        listen=listen,
+        https_listen=https_listen,
+        tls_hosts=tls_hosts,
+        kubeconfig=kubeconfig,
+        context=context,
+    )
+    gc.freeze()  # what the imports made never dies, so no collection need look at it
+    asyncio.run(process.run(settings))
+
+
+def _names(text: str) -> list[str]:
+    return text.lower().replace(",", " ").split()

@@ -1,0 +1,32 @@
+"""The controller's config file: one section for each feature."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dra import schema
+from dra.errors import Invalid
+from drayard.controller.feature import Feature
+from drayard.controller.wiring import FEATURES
+
+VERSION = 1
+
+Config = Mapping[str, schema.Section]
+
+
+def parse(features: Mapping[str, type[Feature[Any]]], document: object, source: str) -> Config:
+    """The sections of `features`. That of a feature which is off is allowed, and not read."""
+    if document is None:
+        document = {}
+    if not isinstance(document, dict):
+        raise Invalid(f"{source}: expected a mapping with one section for each feature")
+    for key, value in document.items():
+        if key == "version":
+            if str(value) != str(VERSION):
+                raise Invalid(f"{source}: version: only version {VERSION} is known, not {value}")
+        elif key not in FEATURES:
+            raise Invalid(f"{source}: {schema.unknown_key(key, [*FEATURES, 'version'])}")
+    sections = {name: section for name, section in document.items() if section is not None}
+    return {
+        name: schema.convert(sections.get(name, {}), kind.config_type, source=f"{source}: {name}")
+        for name, kind in features.items()
+    }

@@ -1,0 +1,158 @@
+"""The cluster process: what the features share, and their start and stop."""
+
+import asyncio
+import logging
+import signal
+import socket
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from agent import probes
+from agent.reloading import Reloader
+from dra import logs, metrics
+from dra.errors import Problem, explain
+from dra.kube.client import Kube, connect
+from dra.kube.events import Events
+from dra.kube.objects import CONFIG_MAPS, Metadata
+from dra.tasks import Changes, supervise
+from drayard.controller import config
+from drayard.controller.admission import MAX_BODY_BYTES
+from drayard.controller.feature import Context, Feature
+from drayard.controller.lease import NAME, Election
+from drayard.controller.tls import Tls
+
+log = logging.getLogger(__name__)
+
+Job = Callable[[], Awaitable[object]]
+
+
+@dataclass(frozen=True)
+class Settings:
+    features: Mapping[str, type[Feature[Any]]]
+    config_file: Path | None
+    agent_config: Path | None
+    namespace: str | None
+    config_namespace: str | None
+    listen: str
+    https_listen: str
+    tls_hosts: Sequence[str]
+    kubeconfig: str | None
+    context: str | None
+
+
+async def run(settings: Settings) -> None:
+    """Serve until SIGTERM or SIGINT, and then hand the Lease on."""
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    reloader = Reloader(settings.config_file, partial(config.parse, settings.features))
+    async with connect(settings.kubeconfig, settings.context) as kube:
+        controller = Controller(settings, kube, reloader)
+        async with asyncio.TaskGroup() as group:
+            work = group.create_task(controller.run(), name="controller")
+            async with (
+                controller.serving(settings.https_listen),
+                probes.serve(settings.listen, controller.troubles),
+            ):
+                log.info("starting with these features: %s", ", ".join(settings.features) or "none")
+                await stop.wait()
+            log.info("stopping")
+            work.cancel()
+
+
+class Controller:
+    def __init__(self, settings: Settings, kube: Kube, reloader: Reloader[config.Config]) -> None:
+        namespace = settings.namespace or kube.namespace
+        self._reloader = reloader
+        self._context = Context(
+            kube=kube,
+            events=Events(kube, component=NAME),
+            namespace=namespace,
+            config_namespace=settings.config_namespace or namespace,
+            agent_config=settings.agent_config,
+        )
+        self._features = {
+            name: feature(self._context, reloader.config.value[name])
+            for name, feature in settings.features.items()
+        }
+        hosts = (f"{NAME}.{namespace}.svc", *settings.tls_hosts)
+        self._tls = Tls(kube, namespace=namespace, hosts=hosts)
+        identity = f"{socket.gethostname()}_{uuid.uuid4()}"
+        self._election = Election(kube, namespace=namespace, identity=identity)
+
+    def troubles(self) -> list[str]:
+        own = (f"{name}: {line}" for name, one in self._features.items() for line in one.troubles())
+        return [*self._tls.troubles(), *own]
+
+    async def run(self) -> None:
+        reconcilers = {f"{name}'s reconciler": f.reconcile for name, f in self._features.items()}
+        await _keep_running(
+            {
+                "TLS": self._tls.run,
+                "the watch on the config": self._reloader.run,
+                "the hand-over of the config": self._hand_over_config,
+                "the election": lambda: self._election.run(partial(_keep_running, reconcilers)),
+                **{name: feature.run for name, feature in self._features.items()},
+            }
+        )
+
+    @asynccontextmanager
+    async def serving(self, address: str) -> AsyncIterator[None]:
+        application = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[_measured])
+        for feature in self._features.values():
+            application.add_routes(feature.routes())
+        host, port = probes.parse_address(address)
+        runner = web.AppRunner(application, access_log=None, shutdown_timeout=5)
+        await runner.setup()
+        try:
+            try:
+                await web.TCPSite(runner, host, port, ssl_context=self._tls.context).start()
+            except OSError as error:
+                cause = f"cannot listen on {address}: {explain(error)}"
+                raise Problem(f"{cause}; set another --https-listen") from error
+            yield
+        finally:
+            await runner.cleanup()
+
+    async def _hand_over_config(self) -> None:
+        reloader = self._reloader
+        async for _ in Changes(reloader.config, reloader.trouble):
+            for name, feature in self._features.items():
+                feature.config.set(reloader.config.value[name])
+            if trouble := reloader.trouble.value:
+                about = Metadata(name=NAME, namespace=self._context.namespace)
+                message = f"the last good config stays in force: {trouble}"
+                await self._context.events.send(CONFIG_MAPS, about, "ConfigRefused", message)
+
+
+async def _keep_running(jobs: Mapping[str, Job]) -> None:
+    async with asyncio.TaskGroup() as group:
+        for name, job in jobs.items():
+            group.create_task(supervise(name, job), name=name)
+
+
+@web.middleware
+async def _measured(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """The label is the route's own pattern, and only a failure of ours counts as an error."""
+    resource = request.match_info.route.resource
+    if resource is None:
+        return await handler(request)
+    try:
+        with metrics.operation("controller", resource.canonical):
+            try:
+                return await handler(request)
+            except web.HTTPClientError as refusal:
+                return web.Response(status=refusal.status, text=refusal.text)
+    except web.HTTPException:
+        raise
+    except Exception as error:
+        logs.failure(log, f"cannot answer {resource.canonical}", error)
+        raise web.HTTPInternalServerError(text="failed; see the controller's log") from error
