@@ -1,6 +1,7 @@
 """One driver's part of an allocated ResourceClaim."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -104,3 +105,21 @@ def part_of(claim: api.ResourceClaim, driver: str) -> Claim:
             if consumer.resource == "pods"
         ),
     )
+
+
+class Clash(NamedTuple):
+    allocation: Allocation
+    holder: Claim
+
+
+def conflict(claim: Claim, others: Iterable[Claim]) -> Clash | None:
+    """A device that `claim` and another claim both have, although one of them has it whole."""
+    ours = {(one.pool, one.device): one for one in claim.allocations if not one.admin_access}
+    for other in others:
+        for theirs in other.allocations:
+            one = ours.get((theirs.pool, theirs.device))
+            if not one or other.uid == claim.uid or theirs.admin_access:
+                continue
+            if not (one.share_id and theirs.share_id):
+                return Clash(one, other)
+    return None

@@ -36,9 +36,15 @@ def convert(data: object, kind: type[T], *, source: str) -> T:
 
     A field's type may be a class with `parse(value)`, or one that is built from text, such as
     `IPv4Network`. These, and `__post_init__`, refuse a value with Invalid or ValueError.
+    A choice may be in any letter case. So may the key of a Section, where an empty value is
+    the same as none.
     """
     try:
-        return msgspec.convert(data, kind, dec_hook=_build, strict=False)
+        try:
+            return msgspec.convert(data, kind, dec_hook=_build, strict=False)
+        except msgspec.ValidationError:
+            tidied = _tidy(data, _alternatives([inspect.type_info(kind)]))
+            return msgspec.convert(tidied, kind, dec_hook=_build, strict=False)
     except msgspec.ValidationError as error:
         message, _, location = str(error).partition(" - at `")
         path = location.rpartition("$")[2].removesuffix("`")
@@ -67,22 +73,37 @@ def _build(kind: Any, value: object) -> object:
         raise ValueError(str(error)) from error  # msgspec adds the path to this kind of error
 
 
+def _tidy(data: object, kinds: list[inspect.Type]) -> object:
+    if isinstance(data, str):
+        choices = _choices(kinds)
+        alike = [choice for choice in choices if choice.lower() == data.lower()]
+        return alike[0] if len(alike) == 1 else data
+    if isinstance(data, list):
+        inner = _elements(kinds)
+        return [_tidy(item, inner) for item in data]
+    if not isinstance(data, dict) or not kinds:
+        return data
+    fields = {field.encode_name: field for field in _fields(kinds)}
+    is_section = any(issubclass(getattr(kind, "cls", object), Section) for kind in kinds)
+    spellings = {name.lower(): name for name in fields} if is_section else {}
+    tidied = {}
+    for key, value in data.items():
+        name = spellings.get(str(key).lower(), key)
+        if name != key and (name in data or name in tidied):
+            raise Invalid(f"the key {name!r} is given twice, once as {key!r}; keep one")
+        field = fields.get(name)
+        if not (is_section and field and value is None and not field.required):
+            tidied[name] = _tidy(value, _alternatives([field.type]) if field else _elements(kinds))
+    return tidied
+
+
 def _reword(message: str, kinds: list[inspect.Type]) -> str:
     if match := re.fullmatch(r"Object contains unknown field `(.*)`", message, re.DOTALL):
         return unknown_key(match[1], (field.encode_name for field in _fields(kinds)))
     if match := re.fullmatch(r"Object missing required field `(.*)`", message):
         return f"the key {match[1]!r} is missing"
     if match := re.fullmatch(r"Invalid enum value '?(.*?)'?", message, re.DOTALL):
-        values = [
-            value
-            for kind in kinds
-            for value in (
-                [member.value for member in kind.cls]
-                if isinstance(kind, inspect.EnumType)
-                else getattr(kind, "values", ())
-            )
-        ]
-        return f"{match[1][:64]!r} is not allowed; {suggest(match[1], map(str, values))}"
+        return f"{match[1][:64]!r} is not allowed; {suggest(match[1], _choices(kinds))}"
     if message.startswith("Expected `"):
         words = re.sub(r"`([a-z |]+)`", lambda names: _in_words(names[1]), message)
         return "e" + words[1:]
@@ -100,17 +121,33 @@ def _at(root: inspect.Type, path: str) -> list[inspect.Type]:
     kinds = _alternatives([root])
     for key in re.findall(r"\[[^\]]*\]|[^.\[]+", path):
         if key.startswith("["):
-            inner = [
-                getattr(kind, "item_type", getattr(kind, "value_type", kind)) for kind in kinds
-            ]
+            kinds = _elements(kinds)
         else:
-            inner = [field.type for field in _fields(kinds) if field.encode_name == key]
-        kinds = _alternatives(inner)
+            kinds = _alternatives([one.type for one in _fields(kinds) if one.encode_name == key])
     return kinds
 
 
+def _elements(kinds: list[inspect.Type]) -> list[inspect.Type]:
+    """The types of what is inside a list or a mapping."""
+    inner = (getattr(kind, "item_type", getattr(kind, "value_type", None)) for kind in kinds)
+    return _alternatives([kind for kind in inner if kind])
+
+
+def _choices(kinds: list[inspect.Type]) -> list[str]:
+    return [
+        str(value)
+        for kind in kinds
+        for value in (
+            [member.value for member in kind.cls]
+            if isinstance(kind, inspect.EnumType)
+            else getattr(kind, "values", ())
+        )
+    ]
+
+
 def _alternatives(kinds: list[inspect.Type]) -> list[inspect.Type]:
-    return [one for kind in kinds for one in getattr(kind, "types", [kind])]
+    plain = (kind.type if isinstance(kind, inspect.Metadata) else kind for kind in kinds)
+    return [one for kind in plain for one in getattr(kind, "types", [kind])]
 
 
 def _fields(kinds: list[inspect.Type]) -> list[inspect.Field]:

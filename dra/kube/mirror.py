@@ -66,6 +66,8 @@ class Mirror(Signal, Generic[T]):
 
     def note(self, item: T) -> None:
         """Take in the answer to a write of one's own, without waiting for its echo."""
+        if _version(item) <= int(self._version or 0):
+            return  # the watch is past it, and may have seen the object deleted since
         key = item.metadata.key
         if key not in self.items or _version(self.items[key]) < _version(item):
             self.items[key] = item

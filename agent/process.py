@@ -1,0 +1,145 @@
+"""The node process: what the drivers share, and their start and stop."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from prometheus_client import REGISTRY
+
+from agent import config, lock, probes
+from agent.reloading import Reloader
+from agent.usage import Usage
+from agent.wiring import DriverType
+from dra import features
+from dra.driver import Context, Folders
+from dra.errors import Problem
+from dra.host.machine import Host
+from dra.kube.client import Kube, connect
+from dra.kube.errors import NotServed
+from dra.kube.events import Events
+from dra.kube.objects import NODES, Metadata
+from dra.kubelet import device_plugins
+from dra.node import OwnNode
+from dra.plugin import Plugin
+from dra.tasks import Changes, Latest, supervise
+
+log = logging.getLogger(__name__)
+
+_DRAIN_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Settings:
+    node_name: str
+    drivers: Sequence[DriverType]
+    host: Host
+    folders: Folders
+    config_file: Path | None
+    listen: str
+    kubeconfig: str | None
+    context: str | None
+
+
+async def run(settings: Settings) -> None:
+    """Serve until SIGTERM or SIGINT. Stopping removes nothing that a pod uses."""
+    reloader = Reloader(settings.config_file, config.parse)
+    async with connect(settings.kubeconfig, settings.context) as kube:
+        registry = settings.folders.kubelet / "plugins_registry"
+        async with lock.alone(settings.folders.state):
+            if not registry.is_dir():
+                raise Problem(f"{registry} is missing; start the kubelet, or set --kubelet-dir")
+            agent = Agent(settings, kube, reloader)
+            REGISTRY.register(Usage(agent.plugins))
+            async with probes.serve(settings.listen, agent.troubles):
+                await agent.run()
+
+
+class Agent:
+    def __init__(self, settings: Settings, kube: Kube, reloader: Reloader[config.Config]) -> None:
+        self._reloader = reloader
+        self._node = OwnNode(kube, settings.node_name)
+        self._advertised: Latest[device_plugins.Advertised] = Latest()
+        self._context = Context(
+            node_name=settings.node_name,
+            host=settings.host,
+            folders=settings.folders,
+            kube=kube,
+            events=Events(kube, component="drayard-agent", node=settings.node_name),
+            node=self._node.latest,
+            features=Latest(),
+        )
+        self.plugins = [
+            Plugin(
+                driver(self._context, reloader.config.value[driver.name]),
+                node=self._node,
+                advertised=self._advertised,
+            )
+            for driver in settings.drivers
+        ]
+
+    def troubles(self) -> list[str]:
+        shared = [self._node.trouble] if self._node.trouble else []
+        return shared + [trouble for plugin in self.plugins for trouble in plugin.troubles()]
+
+    async def run(self) -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        kubelet_dir = self._context.folders.kubelet
+        shared: dict[str, Callable[[], Awaitable[object]]] = {
+            "the watch on the Node": self._node.run,
+            "the watch on the config": self._reloader.run,
+            "the hand-over of the config": self._hand_over_config,
+            "the probe of the cluster": self._probe_cluster,
+            "the watch on device plugins": lambda: device_plugins.follow(
+                kubelet_dir, self._advertised
+            ),
+        }
+        log.info("starting on node %s", self._node.name)
+        async with asyncio.TaskGroup() as group:
+            tasks = [
+                *(
+                    group.create_task(supervise(name, job), name=name)
+                    for name, job in shared.items()
+                ),
+                *(group.create_task(one.run(), name=one.driver.name) for one in self.plugins),
+            ]
+            await stop.wait()
+            log.info("stopping; running pods keep their devices")
+            await asyncio.gather(
+                *(one.lifecycle.jobs.drain(_DRAIN_SECONDS) for one in self.plugins)
+            )
+            for task in tasks:
+                task.cancel()
+
+    async def _hand_over_config(self) -> None:
+        reloader = self._reloader
+        async for _ in Changes(reloader.config, reloader.trouble):
+            for plugin in self.plugins:
+                plugin.driver.config.set(reloader.config.value[plugin.driver.name])
+            if trouble := reloader.trouble.value:
+                # `kubectl describe node` finds a Node's events by its name in the place of a UID.
+                node = Metadata(name=self._node.name, uid=self._node.name)
+                message = f"the last good config stays in force: {trouble}"
+                await self._context.events.send(NODES, node, "ConfigRefused", message)
+
+    async def _probe_cluster(self) -> None:
+        """Feature gates change when the API server restarts, and that makes the watch list anew."""
+        context = self._context
+        async for _ in Changes(self._node):
+            if self._node.current:
+                break
+            if self._node.synced and not self._node.error:
+                log.error("%s", self._node.trouble)
+        async for _ in Changes(self._node.listed, every=3600):
+            for plugin in self.plugins[:1]:
+                try:
+                    found = await features.probe(
+                        context.kube, driver=plugin.driver.name, node=context.node_name
+                    )
+                except NotServed as error:
+                    raise Problem(f"{error}; Drayard needs Kubernetes 1.34 or newer") from error
+                context.features.set(found)

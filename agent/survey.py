@@ -1,0 +1,39 @@
+"""One look at a machine with no agent and no cluster, as `inspect` takes it."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+
+from agent.config import Config
+from agent.wiring import DriverType
+from dra.device import Inventory
+from dra.driver import Folders
+from dra.errors import Problem, explain
+from dra.host.machine import Host
+from dra.kubelet import device_plugins
+from dra.ledger import Ledger
+
+
+async def survey(
+    host: Host, drivers: Sequence[DriverType], config: Config, folders: Folders
+) -> Mapping[str, Inventory]:
+    """What each driver would offer, by its name. One that fails says so in its notes."""
+    advertised, notes = device_plugins.Advertised(), []
+    if not host.recorded:
+        try:
+            advertised = await device_plugins.ask(folders.kubelet)
+        except (Problem, OSError) as error:
+            notes.append(f"what device plugins hand out is unknown: {explain(error)}")
+
+    async def look(driver: DriverType) -> Inventory:
+        ledger = Ledger(host, folders.ledger(driver.name), driver.state_type)
+        try:
+            if not host.recorded:
+                ledger.load()
+            found = await driver.discover(host, config[driver.name], list(ledger.records.values()))
+        except (Problem, OSError) as error:
+            return Inventory(notes=(f"{driver.name}: {explain(error)}",))
+        found = advertised.withhold_from(found)
+        return Inventory(found.devices, found.withheld, (*found.notes, *notes), found.annotations)
+
+    inventories = await asyncio.gather(*map(look, drivers))
+    return {driver.name: one for driver, one in zip(drivers, inventories, strict=True)}

@@ -1,0 +1,88 @@
+"""What the node's device plugins hand out, so that Drayard does not hand it out too."""
+
+import asyncio
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+import grpc
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dra import rpc
+from dra.device import Device, Inventory, Withheld
+from dra.errors import Problem
+from dra.kubelet import pod_resources_pb2 as pb
+from dra.tasks import Latest
+
+_METHODS = pb.DESCRIPTOR.services_by_name["PodResourcesLister"].methods_by_name
+_POLL_SECONDS = 2
+_SETTLE_SECONDS = 10
+_REFRESH_SECONDS = 60
+
+
+class Advertised(Struct, frozen=True):
+    resources: Mapping[str, str] = {}
+    """Resource names such as `nvidia.com/gpu`, by device id and by domain, in lower case."""
+
+    def resource_of(self, device: Device) -> str | None:
+        found = (self.resources.get(alias.lower()) for alias in sorted(device.aliases))
+        return next(filter(None, found), None)
+
+    def withhold_from(self, inventory: Inventory) -> Inventory:
+        if not self.resources:
+            return inventory
+        offered, withheld = [], list(inventory.withheld)
+        for device in inventory.devices:
+            if resource := self.resource_of(device):
+                reason = f"a device plugin hands it out as {resource}"
+                label = device.label or device.name
+                withheld.append(Withheld(label, device.type, reason, device.topology))
+            else:
+                offered.append(device)
+        return replace(inventory, devices=tuple(offered), withheld=tuple(withheld))
+
+
+async def ask(kubelet_dir: Path) -> Advertised:
+    """What live plugins advertise, and what pods still hold from plugins that have gone."""
+    socket = kubelet_dir / "pod-resources" / "kubelet.sock"
+    if not socket.exists():
+        return Advertised()
+
+    async def call(method: str) -> Any:
+        try:
+            return await rpc.call(socket, _METHODS[method], pb.PodResourcesRequest(), timeout=10)
+        except grpc.aio.AioRpcError as error:
+            cause = error.details()
+            raise Problem(f"cannot ask the kubelet about device plugins: {cause}") from error
+
+    entries = list((await call("GetAllocatableResources")).devices)
+    for pod in (await call("List")).pod_resources:
+        entries += (entry for container in pod.containers for entry in container.devices)
+    resources = {}
+    for entry in sorted(entries, key=lambda entry: str(entry.resource_name)):
+        domain = entry.resource_name.partition("/")[0] + "/"
+        for id_ in entry.device_ids:
+            resources[id_.lower()] = resources[domain] = entry.resource_name
+    return Advertised(resources)
+
+
+async def follow(kubelet_dir: Path, advertised: Latest[Advertised]) -> NoReturn:
+    """The kubelet offers no watch, so ask when a plugin's socket comes or goes, and now and then.
+
+    A plugin lists its devices a little after it has made its socket, hence the time to settle.
+    """
+    # Kubelets differ on whether this folder moves with their root.
+    folders = {kubelet_dir / "device-plugins", Path("/var/lib/kubelet/device-plugins")}
+    seen, changed, asked = None, 0.0, 0.0
+    while True:
+        now = time.monotonic()
+        stamps = [folder.stat().st_mtime_ns for folder in folders if os.access(folder, os.F_OK)]
+        if stamps != seen:
+            seen, changed = stamps, now
+        if now - changed < _SETTLE_SECONDS or now - asked > _REFRESH_SECONDS:
+            advertised.set(await ask(kubelet_dir))
+            asked = now
+        await asyncio.sleep(_POLL_SECONDS)

@@ -1,0 +1,163 @@
+"""Prepare and unprepare: the checks and the order of steps that are the same for every driver."""
+
+import asyncio
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from dra import logs, metrics
+from dra.claim import Claim, conflict, part_of
+from dra.driver import Driver
+from dra.errors import Invalid, Problem
+from dra.jobs import Jobs
+from dra.kube import resources as api
+from dra.kube.errors import Unavailable
+from dra.kubelet.device_plugins import Advertised
+from dra.ledger import Record, checked_uid
+from dra.tasks import Backoff, Changes, Latest, Signal
+
+log = logging.getLogger(__name__)
+
+# The kubelet waits a minute after a failed prepare, so it pays to wait for what is nearly ready.
+PATIENCE_SECONDS = 35
+CLAIMS_AT_ONCE = 32
+
+
+class Prepared(NamedTuple):
+    claim: Claim
+    cdi_ids: Mapping[str, Sequence[str]]
+    """By request."""
+
+
+class Lifecycle:
+    def __init__(self, driver: Driver[Any, Any], advertised: Latest[Advertised]) -> None:
+        self.driver = driver
+        self.jobs = Jobs()
+        self.obstructed = Signal()
+        """Fires when a record that may be stale holds a device that another claim needs."""
+        self._advertised = advertised
+        self._slots = asyncio.Semaphore(CLAIMS_AT_ONCE)
+
+    async def prepare(self, uid: str, namespace: str, name: str) -> Prepared:
+        async def work() -> Prepared:
+            with self._operation("prepare", {"claim": f"{namespace}/{name}"}):
+                deadline = asyncio.get_running_loop().time() + PATIENCE_SECONDS
+                claim = await self._fetch(checked_uid(uid), namespace, name, deadline)
+                with logs.about(**claim.log_fields):
+                    return await self._prepare(claim, deadline)
+
+        return await self.jobs.start(uid, "prepare", work)
+
+    async def unprepare(self, uid: str, namespace: str, name: str) -> None:
+        async def work() -> None:
+            record = self.driver.ledger.records.get(uid)
+            fields = record.claim.log_fields if record else {"claim": f"{namespace}/{name}"}
+            with self._operation("unprepare", fields):
+                await self.release(checked_uid(uid))
+
+        await self.jobs.start(uid, "unprepare", work)
+
+    async def release(self, uid: str) -> None:
+        """Call this from a job. The record goes last, so that a kill leaves it to try again."""
+        driver = self.driver
+        async with self._slots, driver.ledger.lock(uid):
+            await driver.cdi.remove(uid)
+            await driver.unprepare(uid, driver.ledger.records.get(uid))
+            await driver.ledger.drop(uid)
+        log.info("released")
+
+    async def in_use(self, held: Claim) -> bool:
+        """Whether the API server still has this very allocation, reserved for somebody."""
+        found = await self.driver.context.kube.find(api.CLAIMS, held.name, namespace=held.namespace)
+        if not found or found.metadata.uid != held.uid or not found.status.reserved_for:
+            return False
+        return part_of(found, self.driver.name).allocations == held.allocations
+
+    async def _prepare(self, claim: Claim, deadline: float) -> Prepared:
+        driver, ledger = self.driver, self.driver.ledger
+        earlier = ledger.records.get(claim.uid)
+        if earlier and earlier.claim.allocations != claim.allocations:
+            await self.release(claim.uid)  # the claim was allocated anew with no unprepare between
+        await self._until_discovered(deadline)
+        await self._until_vacated(claim, deadline)
+        async with self._slots, ledger.lock(claim.uid):
+            earlier = ledger.records.get(claim.uid)
+            # Nothing awaits from here until the record is in the ledger, so no two claims can pass.
+            self._admit(claim, is_new=earlier is None)
+            record = Record(claim, driver.plan(claim, earlier.state if earlier else None))
+            await ledger.put(record)
+            cdi_ids = await driver.prepare(record)
+        log.info("prepared %s", ", ".join(one.device for one in claim.allocations))
+        return Prepared(claim, cdi_ids)
+
+    async def _fetch(self, uid: str, namespace: str, name: str, deadline: float) -> Claim:
+        backoff = Backoff(limit=2)
+        while True:
+            try:
+                found = await self.driver.context.kube.get(api.CLAIMS, name, namespace=namespace)
+                break
+            except Unavailable:
+                if asyncio.get_running_loop().time() > deadline:
+                    raise
+                await backoff.pause()
+        claim = part_of(found, self.driver.name)
+        if claim.uid != uid:
+            raise Problem(f"claim {claim} was replaced by another of its name; recreate the pod")
+        if not claim.allocations:
+            raise Problem(f"claim {claim} is allocated no device of {self.driver.name}")
+        return claim
+
+    async def _until_discovered(self, deadline: float) -> None:
+        try:
+            async with asyncio.timeout_at(deadline):
+                await self.driver.inventory.get()
+                await self._advertised.get()
+        except TimeoutError:
+            raise Problem(
+                f"{self.driver.name} has not finished looking at this node; see the agent's log"
+            ) from None
+
+    async def _until_vacated(self, claim: Claim, deadline: float) -> None:
+        """A pod that is deleted by force gives up its claim before it gives up its devices."""
+        clash = conflict(claim, self._held())
+        if not clash or await self.in_use(clash.holder):
+            return
+        self.obstructed.fire()
+        async for _ in Changes(self.driver.ledger, every=1):
+            if not conflict(claim, self._held()) or asyncio.get_running_loop().time() > deadline:
+                return
+
+    def _admit(self, claim: Claim, *, is_new: bool) -> None:
+        if clash := conflict(claim, self._held()):
+            raise Problem(
+                f"{clash.allocation.device}: claim {clash.holder} still holds it; "
+                f"claim {claim} gets it once that claim's pods are gone"
+            )
+        for one in claim.allocations:
+            if one.admin_access and not self.driver.allows_admin_access:
+                raise Invalid(
+                    f"{one.device}: {self.driver.name} gives no admin access; "
+                    f"drop adminAccess from the request {one.request} of claim {claim}"
+                )
+            device = self.driver.inventory.value.find(one.type, one.device)
+            if is_new and device and (resource := self._advertised.value.resource_of(device)):
+                raise Problem(
+                    f"{one.device}: a device plugin on this node hands it out as {resource}; "
+                    "remove that plugin from the node, or recreate the pod to place it anew"
+                )
+
+    def _held(self) -> Iterable[Claim]:
+        return (record.claim for record in self.driver.ledger.records.values())
+
+    @contextmanager
+    def _operation(self, name: str, fields: Mapping[str, str]) -> Iterator[None]:
+        with (
+            logs.about(driver=self.driver.name, **fields),
+            metrics.operation(self.driver.name, name),
+        ):
+            try:
+                yield
+            except Exception as error:
+                logs.failure(log, f"cannot {name}", error)
+                raise

@@ -1,0 +1,120 @@
+"""One driver at work: registered with the kubelet, published, and swept."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from dra.device import Inventory
+from dra.driver import Driver
+from dra.errors import explain
+from dra.features import NO_SHARING
+from dra.kubelet import health, service
+from dra.kubelet.device_plugins import Advertised
+from dra.kubelet.registration import Registration
+from dra.lifecycle import Lifecycle
+from dra.node import OwnNode
+from dra.publisher import Publisher
+from dra.slices import Pool, node_pools
+from dra.sweeper import Sweeper
+from dra.tasks import Changes, Latest, supervise
+
+log = logging.getLogger(__name__)
+
+
+class Plugin:
+    """It shares no task, lock or queue with another, so a driver that is stuck is stuck alone."""
+
+    def __init__(
+        self, driver: Driver[Any, Any], *, node: OwnNode, advertised: Latest[Advertised]
+    ) -> None:
+        context = driver.context
+        self.driver = driver
+        self.lifecycle = Lifecycle(driver, advertised)
+        self.offered: Latest[Inventory] = Latest()
+        """The driver's inventory, less what device plugins hand out."""
+        self._node = node
+        self._advertised = advertised
+        self._pools: Latest[tuple[Pool, ...]] = Latest()
+        self._last_failure = ""
+        self._registration = Registration(
+            context.folders.kubelet,
+            type="DRAPlugin",
+            name=driver.name,
+            versions=(service.VERSION, *health.VERSIONS),
+        )
+        self._publisher = Publisher(
+            context.kube,
+            driver=driver.name,
+            pools=self._pools,
+            features=context.features,
+            node=node,
+        )
+
+    async def run(self) -> None:
+        driver = self.driver
+        driver.ledger.load()
+        parts: dict[str, Callable[[], Awaitable[object]]] = {
+            "driver": self._run_driver,
+            "kubelet service": self._serve,
+            "offer": self._offer,
+            "publisher": self._publish,
+            "annotations": lambda: self._node.annotate(driver.name, driver.inventory),
+            "sweeper": Sweeper(self.lifecycle).run,
+        }
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for part, job in parts.items():
+                    name = f"the {part} of {driver.name}"
+                    tasks.create_task(supervise(name, job), name=name)
+        finally:
+            await self.lifecycle.jobs.cancel()
+
+    def troubles(self) -> list[str]:
+        undiscovered = f"it has not looked at the host yet{self._last_failure}"
+        first = (
+            self._registration.trouble
+            or (None if self.driver.inventory.known else undiscovered)
+            or self._publisher.trouble
+        )
+        return [f"{self.driver.name}: {one}" for one in (first, *self.driver.troubles()) if one]
+
+    async def _run_driver(self) -> None:
+        try:
+            await self.driver.run()
+        except Exception as error:
+            self._last_failure = f": {explain(error)}"
+            raise
+
+    async def _serve(self) -> None:
+        prepares = service.Service(self.lifecycle).handler()
+        await self._registration.serve([prepares, *health.Health(self.driver).handlers()])
+
+    async def _publish(self) -> None:
+        # A pod that is placed before the kubelet knows the driver fails, and waits a minute.
+        await self._registration.confirmed.get()
+        await self._publisher.run()
+
+    async def _offer(self) -> None:
+        features, said = self.driver.context.features, set[str]()
+        async for _ in Changes(self.driver.inventory, self._advertised, features):
+            await self.driver.inventory.get()
+            offered = (await self._advertised.get()).withhold_from(self.driver.inventory.value)
+            self.offered.set(offered)
+            self._pools.set(tuple(node_pools(self._node.name, offered.devices)))
+            remarks = _remarks(offered, sharing=not features.known or features.value.sharing)
+            for remark in sorted(remarks - said):
+                log.info("%s: %s", self.driver.name, remark)
+            said = remarks
+
+
+def _remarks(inventory: Inventory, *, sharing: bool) -> set[str]:
+    remarks = {f"{one.label} is withheld: {one.reason}" for one in inventory.withheld}
+    remarks |= {
+        f"{one.label or one.name} is unhealthy: {one.unhealthy}"
+        for one in inventory.devices
+        if one.unhealthy
+    }
+    if not sharing and any(device.shared for device in inventory.devices):
+        remarks.add(NO_SHARING)
+    return remarks | set(inventory.notes)

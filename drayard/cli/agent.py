@@ -1,0 +1,60 @@
+"""`drayard agent`"""
+
+import asyncio
+import gc
+import os
+from pathlib import Path
+
+import click
+
+from dra import logs
+from dra.host.machine import Host
+from drayard.cli import node_options, options
+
+
+@click.command("agent")
+@node_options.node
+@click.option(
+    "--listen",
+    default="127.0.0.1:9470",
+    envvar="DRAYARD_LISTEN",
+    metavar="ADDRESS",
+    show_default=True,
+    show_envvar=True,
+    help="Where to serve /metrics, /healthz and /readyz.",
+)
+@options.cluster
+@options.logging
+def command(
+    *,
+    config_file: Path | None,
+    node_name: str,
+    drivers: str | None,
+    kubelet_dir: Path,
+    state_dir: Path,
+    cdi_dir: Path,
+    enter_host: bool,
+    listen: str,
+    kubeconfig: str | None,
+    context: str | None,
+    log_format: str,
+    log_level: str,
+) -> None:
+    """Run the node process, as root, beside the kubelet."""
+    # gRPC reads this as it is imported. Every child execs at once, so it needs no care at a fork.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    from agent import process, wiring
+
+    logs.start(log_format, log_level)
+    settings = process.Settings(
+        node_name=node_name,
+        drivers=wiring.chosen(drivers),
+        host=Host(enter=enter_host),
+        folders=node_options.folders(kubelet_dir, state_dir, cdi_dir),
+        config_file=config_file,
+        listen=listen,
+        kubeconfig=kubeconfig,
+        context=context,
+    )
+    gc.freeze()  # what the imports made never dies, so no collection need look at it
+    asyncio.run(process.run(settings))

@@ -1,0 +1,51 @@
+"""The flags that describe a node, which `agent`, `inspect` and `doctor` share."""
+
+import socket
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from dra.driver import Folders
+from drayard.cli.options import F, together
+
+
+def _option(flag: str, *names: str, **more: Any) -> Callable[[F], F]:
+    """In the agent's pod these come from the environment, so every command there agrees."""
+    more.setdefault("envvar", "DRAYARD_" + flag.removeprefix("--").replace("-", "_").upper())
+    return click.option(flag, *names, show_envvar=True, **more)
+
+
+def _folder(flag: str, default: Path, text: str) -> Callable[[F], F]:
+    kind = click.Path(file_okay=False, readable=False, path_type=Path)
+    return _option(flag, type=kind, default=default, metavar="DIR", show_default=True, help=text)
+
+
+def node(function: F) -> F:
+    """Adds `config_file`, `node_name`, `drivers`, `enter_host` and the three folders."""
+    return together(
+        _option(
+            "--config",
+            "config_file",
+            type=click.Path(readable=False, path_type=Path),
+            metavar="FILE",
+            help="The agent's config. None is needed.",
+        ),
+        _option(
+            "--node-name",
+            envvar="NODE_NAME",
+            default=lambda: socket.gethostname().lower(),
+            metavar="NAME",
+            help="The kubelet's name for this node; by default the host name.",
+        ),
+        _option("--drivers", metavar="LIST", help="Some of network,storage,gpu; by default all."),
+        _folder("--kubelet-dir", Folders.kubelet, "The kubelet's root folder."),
+        _folder("--state-dir", Folders.state, "Where the ledger is kept."),
+        _folder("--cdi-dir", Folders.cdi, "Where the runtime reads CDI specs."),
+        _option("--enter-host", is_flag=True, help="This is a pod: reach the host through PID 1."),
+    )(function)
+
+
+def folders(kubelet_dir: Path, state_dir: Path, cdi_dir: Path) -> Folders:
+    return Folders(kubelet_dir.absolute(), state_dir.absolute(), cdi_dir.absolute())

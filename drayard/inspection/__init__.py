@@ -1,0 +1,1 @@
+"""What `drayard inspect` prints."""
