@@ -14,8 +14,9 @@ def headline(host: Host, *, name: str, kubelet_dir: Path) -> str:
     if host.recorded:
         cpus = len(re.findall(r"(?m)^processor\b", host.read("/proc/cpuinfo") or ""))
         total = re.search(r"MemTotal:\s*(\d{1,16}) kB", host.read("/proc/meminfo") or "")
-        facts = [cpus and _count(cpus), total and f"{_bytes(int(total[1]) << 10)} of memory"]
-        return f"{name}: {', '.join(filter(None, facts)) or 'a recording'}"
+        facts = [_count(cpus)] if cpus else []
+        facts += [f"{_bytes(int(total[1]) << 10)} of memory"] if total else []
+        return f"{name}: {', '.join(facts) or 'a recording'}"
     memory = psutil.virtual_memory()
     # Pods' own files live under the kubelet's folder, so its disk is the one that matters.
     folder = kubelet_dir if host.exists(kubelet_dir) else Path("/")
