@@ -1,0 +1,20 @@
+"""Nodes' verdicts as text, for `drayard why` and `drayard claim check`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from drayard.cli.output import plain
+from drayard.explain.reasons import Fit, Line, Reason, fold
+
+
+def of_nodes(fits: Sequence[Fit], *, wide: bool) -> Iterator[str]:
+    for line in [Line((fit.node,), fit.reasons) for fit in fits] if wide else fold(fits):
+        if line.reasons:
+            yield from of_reasons(line.reasons, f"{line.subject}: ")
+        else:
+            yield plain(f"{line.subject}: fits")
+
+
+def of_reasons(reasons: Sequence[Reason], prefix: str = "") -> Iterable[str]:
+    lines = [f"{prefix}{'perhaps: ' if one.doubt else ''}{one.text}" for one in reasons]
+    lines += [f"  fix: {fix}" for fix in dict.fromkeys(one.fix for one in reasons) if fix]
+    return map(plain, lines)
