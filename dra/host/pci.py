@@ -14,6 +14,8 @@ _ROOT = re.compile(r"pci[0-9a-f]{4,}:[0-9a-f]{2}")
 _CONSOLE_VENDORS = frozenset(
     {0x1A03, 0x102B, 0x19E5, 0x126F, 0x18CA, 0x1013, 0x1234, 0x1B36, 0x15AD, 0x1414, 0x1D0F}
 )
+_ATI_ES1000 = (0x1002, 0x515E)
+_VIRTIO = 0x1AF4
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,14 @@ class Function:
         return (self.class_code or 0) >> 16 == 0x02
 
     @property
+    def is_console(self) -> bool:
+        """The display chip of a BMC or a hypervisor."""
+        maker = self.vendor in _CONSOLE_VENDORS or (self.vendor, self.device) == _ATI_ES1000
+        return maker and (self.class_code or 0) >> 16 == 0x03
+
+    @property
     def is_accelerator(self) -> bool:
-        """A display or processing device, other than a BMC's or a hypervisor's console."""
-        return (self.class_code or 0) >> 16 in (0x03, 0x12) and self.vendor not in _CONSOLE_VENDORS
+        return (self.class_code or 0) >> 16 in (0x03, 0x12) and not self.is_console
 
 
 class Bus:
@@ -104,6 +111,8 @@ def rails(functions: list[Function]) -> dict[str, int]:
     """
     physical = sorted((one for one in functions if not one.parent), key=lambda one: one.address)
     accelerators = [one for one in physical if one.is_accelerator]
+    # Beside real GPUs, a virtio one is the VM's console.
+    accelerators = [one for one in accelerators if one.vendor != _VIRTIO] or accelerators
     ports = [one for one in physical if one.is_network]
     cards = {_slot(port): port for port in ports}
     taken: dict[str, str] = {}

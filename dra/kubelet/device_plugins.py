@@ -65,7 +65,9 @@ async def ask(kubelet_dir: Path) -> Advertised:
     for entry in sorted(entries, key=lambda entry: str(entry.resource_name)):
         domain = entry.resource_name.partition("/")[0] + "/"
         for id_ in entry.device_ids:
-            resources[id_.lower()] = resources[domain] = entry.resource_name
+            # NVIDIA's plugin numbers the replicas of a shared GPU after `::`.
+            for key in (id_.partition("::")[0], domain, entry.resource_name):
+                resources[key.lower()] = entry.resource_name
     return Advertised(resources)
 
 

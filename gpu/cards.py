@@ -1,0 +1,107 @@
+"""Whatever may be a GPU, as the PCI bus and the DRM class show it, before any vendor is asked."""
+
+import re
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from dra.device import Topology, device_name, pci_name
+from dra.host.pci import Bus, Function
+from dra.host.tree import Tree
+from gpu.unit import Gpu
+
+NVIDIA, AMD, INTEL = 0x10DE, 0x1002, 0x8086
+_VENDORS = {NVIDIA: "nvidia", AMD: "amd", INTEL: "intel", 0x1AF4: "virtio"}
+_DRM = "/sys/class/drm"
+
+
+@dataclass(frozen=True)
+class Card:
+    folder: PurePosixPath
+    """In sysfs."""
+    topology: Topology
+    vendor: int | None
+    device: int | None
+    driver: str | None
+    nodes: tuple[str, ...] = ()
+    """Under /dev/dri."""
+    parent: str | None = None
+    """The address of the physical function, where this is a virtual one."""
+
+    @property
+    def address(self) -> str | None:
+        return self.topology.pci_address
+
+    @property
+    def renders(self) -> bool:
+        return any("renderD" in node for node in self.nodes)
+
+
+def find(tree: Tree) -> list[Card]:
+    """PCI GPUs of the three vendors, with a driver or not, and all else that has a DRM node."""
+    bus = Bus(tree)
+    nodes: dict[PurePosixPath, list[str]] = {}
+    for name in tree.list(_DRM):
+        if re.fullmatch(r"(card|renderD)\d+", name):
+            folder = tree.resolve(f"{_DRM}/{name}/device")
+            nodes.setdefault(folder, []).append(f"/dev/dri/{name}")
+    cards = [_drm_card(tree, bus, folder, tuple(paths)) for folder, paths in nodes.items()]
+    seen = {card.address for card in cards}
+    cards += [
+        Card(one.path, bus.topology(one), one.vendor, one.device, one.driver, parent=one.parent)
+        for one in bus.functions.values()
+        if _is_gpu(one) and one.address not in seen
+    ]
+    consoles = {one.address for one in bus.functions.values() if one.is_console}
+    return [card for card in cards if card.address not in consoles]
+
+
+def describe(tree: Tree, card: Card) -> Gpu:
+    """What holds for every vendor."""
+    name = pci_name(card.address) if card.address else device_name(card.folder.name)
+    known = card.vendor is not None and card.device is not None
+    other = f"{card.vendor:04x}" if card.vendor else card.driver or "unknown"
+    return Gpu(
+        name=name,
+        card=name,
+        vendor=_VENDORS.get(card.vendor or 0, other),
+        topology=card.topology,
+        pci_id=f"{card.vendor:04x}:{card.device:04x}" if known else None,
+        kernel_driver=card.driver,
+        driver_version=card.driver and (tree.read(f"/sys/module/{card.driver}/version") or None),
+        nodes=card.nodes,
+    )
+
+
+def fell_off_bus(tree: Tree, card: Card) -> bool:
+    """The kernel keeps listing such a device, and its config space reads as all ones."""
+    if tree.read(card.folder / "power/runtime_status") == "suspended":
+        return False  # reading would wake it
+    try:
+        with tree.path(card.folder / "config").open("rb", buffering=0) as config:
+            return config.read(12) == b"\xff" * 12
+    except OSError:
+        return False
+
+
+def _is_gpu(function: Function) -> bool:
+    # Of the three, only AMD classes GPUs as processing accelerators; Intel's are NPUs.
+    display = (function.class_code or 0) >> 16 == 0x03
+    return function.is_accelerator and (
+        function.vendor == AMD or (display and function.vendor in (NVIDIA, INTEL))
+    )
+
+
+def _drm_card(tree: Tree, bus: Bus, folder: PurePosixPath, nodes: tuple[str, ...]) -> Card:
+    lines = (tree.read(folder / "uevent") or "").splitlines()
+    uevent = dict(line.partition("=")[::2] for line in lines)
+    # A virtio GPU's nodes hang on its transport, and the DRM driver on the transport's child.
+    virtio = [folder / name for name in tree.list(folder) if re.fullmatch(r"virtio\d+", name)]
+    links = (tree.link_name(one / "driver") for one in (*virtio, folder))
+    driver = next(filter(None, links), uevent.get("DRIVER"))
+    holder = folder.parent if re.fullmatch(r"virtio\d+", folder.name) else folder
+    if one := bus.functions.get(holder.name):
+        return Card(one.path, bus.topology(one), one.vendor, one.device, driver, nodes, one.parent)
+    ids = re.fullmatch(r"([0-9A-F]{4}):([0-9A-F]{4})", uevent.get("PCI_ID", ""))
+    vendor, device = (int(ids[1], 16), int(ids[2], 16)) if ids else (None, None)
+    topology = Topology(pci_address=uevent.get("PCI_SLOT_NAME"))
+    return Card(folder, topology, vendor, device, driver, nodes)

@@ -1,0 +1,166 @@
+"""Which devices are offered, given the GPUs, the config and what claims hold?"""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dra.device import Capacity, Device, Inventory, Value, Version, Withheld
+from dra.features import Features
+from gpu.config import Gpus
+from gpu.unit import Gpu
+
+SHARED = "shared-gpu"
+_WITHHELD = "gpus.withhold names it"
+# NVIDIA's domain also has the NICs of its network operator.
+_PLUGINS = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/", "intel": "gpu.intel.com/"}
+
+
+class Offer(Struct, frozen=True):
+    """A GPU in the form in which it is handed out."""
+
+    gpu: Gpu
+    shares: int = 1
+
+    @property
+    def type(self) -> str:
+        return SHARED if self.shares > 1 else "partition" if self.gpu.partition else "gpu"
+
+
+class Decision(Struct, frozen=True):
+    offers: tuple[Offer, ...] = ()
+    withheld: tuple[Withheld, ...] = ()
+
+    def find(self, type: str, name: str) -> Offer | None:
+        return next((one for one in self.offers if (one.type, one.gpu.name) == (type, name)), None)
+
+    @property
+    def inventory(self) -> Inventory:
+        return Inventory(tuple(map(_device, self.offers)), self.withheld)
+
+
+def sharing_refusal(features: Features) -> str:
+    if features.version < (1, 35):
+        version = "{}.{}".format(*features.version)
+        return (
+            f"sharing a GPU needs Kubernetes 1.35 or newer, because the scheduler of {version} "
+            "miscounts shares or crashes on them; it is offered whole"
+        )
+    if not features.sharing:
+        return "sharing a GPU needs the feature gate DRAConsumableCapacity; it is offered whole"
+    return ""
+
+
+def decide(
+    gpus: Iterable[Gpu],
+    config: Gpus,
+    features: Features,
+    *,
+    held: Sequence[Offer] = (),
+    before: Sequence[Offer] = (),
+) -> Decision:
+    """`held` is what claims have, and `before` what was last offered.
+
+    Either stays, as unhealthy, when its GPU fails. While a claim holds a GPU in one form it is
+    offered in no other, because the scheduler counts each type apart.
+    """
+    found = {
+        gpu.name: replace(gpu, withheld=_WITHHELD) if config.withholds(gpu) else gpu for gpu in gpus
+    }
+    holders = {offer.gpu.name: offer for offer in held}
+    usable = {name: gpu for name, gpu in found.items() if not (gpu.withheld or gpu.unreachable)}
+    accounted = {gpu.card for gpu in found.values() if gpu.withheld or not gpu.unreachable}
+    lost = [
+        one for one in before if one.gpu.card not in accounted and not config.withholds(one.gpu)
+    ]
+    offers = {
+        one.gpu.name: replace(one, gpu=_missing(one.gpu, found))
+        for one in (*held, *lost)
+        if one.gpu.name not in usable
+    }
+    blocked = {one.gpu.card for one in offers.values()}
+    withheld = [
+        _withheld(gpu, gpu.withheld or gpu.unreachable)
+        for name, gpu in found.items()
+        if name not in usable and name not in blocked
+    ]
+    for name, gpu in usable.items():
+        if name not in holders and _overlaps(gpu, holders.values(), usable):
+            withheld.append(_withheld(gpu, "a claim holds this GPU as it was partitioned before"))
+            continue
+        shares, refusal = _shares(gpu, config, features, holders.get(name))
+        offers[name] = Offer(gpu, shares)
+        if refusal:
+            withheld.append(replace(_withheld(gpu, refusal), type=SHARED))
+    return Decision(tuple(offers[name] for name in sorted(offers)), tuple(withheld))
+
+
+def _shares(gpu: Gpu, config: Gpus, features: Features, holder: Offer | None) -> tuple[int, str]:
+    """How many claims it takes, and why not as many as the config says."""
+    wanted = config.shares(gpu)
+    refusal = sharing_refusal(features) if wanted > 1 else ""
+    shares = 1 if refusal else wanted
+    if holder and (holder.shares > 1) != (shares > 1):
+        waiting = "a claim holds it whole; it is shared once that claim ends"
+        return holder.shares, waiting if shares > 1 else ""
+    return shares, refusal
+
+
+def _overlaps(gpu: Gpu, held: Iterable[Offer], usable: dict[str, Gpu]) -> bool:
+    """Whether a claim has the whole of which this is a part, or a part of this whole."""
+    return any(
+        one.gpu.card == gpu.card
+        and one.gpu.name not in usable
+        and one.gpu.partition != gpu.partition
+        for one in held
+    )
+
+
+def _missing(gpu: Gpu, found: dict[str, Gpu]) -> Gpu:
+    remains = found.get(gpu.name) or next((o for o in found.values() if o.card == gpu.card), None)
+    reason = "it is gone from the node, or from its driver; see dmesg"
+    if remains:
+        reason = remains.withheld or remains.unreachable or "its GPU has been partitioned anew"
+    return replace(gpu, unhealthy=reason, unreachable=reason)
+
+
+def _withheld(gpu: Gpu, reason: str) -> Withheld:
+    return Withheld(gpu.label, Offer(gpu).type, reason, gpu.topology)
+
+
+def _device(offer: Offer) -> Device:
+    gpu, shared = offer.gpu, offer.shares > 1
+    attributes: dict[str, Value] = {
+        "vendor": gpu.vendor,
+        "model": gpu.model,
+        "productName": gpu.product_name,
+        "uuid": gpu.uuid,
+        "architecture": gpu.architecture,
+        "driverVersion": Version(gpu.driver_version) if gpu.driver_version else None,
+        "cudaComputeCapability": gpu.compute_capability and Version(gpu.compute_capability),
+        "computeUnits": gpu.compute_units,
+        "linkDomain": gpu.link_domain,
+        "profile": gpu.profile,
+        "parentUUID": gpu.parent_uuid,
+        "pciID": gpu.pci_id,
+        "kernelDriver": gpu.kernel_driver,
+    }
+    capacity = {}
+    if shared:
+        # As a capacity, memory would look like something that a share reserves.
+        capacity["shares"] = Capacity(offer.shares, default=1)
+        attributes["memoryMiB"] = gpu.memory and gpu.memory >> 20
+    elif gpu.memory:
+        capacity["memory"] = Capacity(gpu.memory, binary=True)
+    ids = (gpu.uuid, gpu.parent_uuid, gpu.topology.pci_address, _PLUGINS.get(gpu.vendor))
+    return Device(
+        name=gpu.name,
+        type=offer.type,
+        label=gpu.label,
+        attributes={name: value for name, value in attributes.items() if value is not None},
+        capacity=capacity,
+        shared=shared,
+        topology=gpu.topology,
+        unhealthy=gpu.unhealthy,
+        aliases=frozenset(filter(None, ids)),
+    )

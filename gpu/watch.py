@@ -1,0 +1,78 @@
+"""The node's GPUs and their health, kept current from uevents, sysfs and NVML."""
+
+import asyncio
+import time
+from contextlib import aclosing
+from functools import partial
+
+from msgspec.structs import replace
+
+from dra.driver import Folders
+from dra.host import threads
+from dra.host.machine import Host
+from dra.tasks import Changes, Latest, Signal
+from gpu import survey, uevents, xids
+from gpu.config import GpuConfig
+from gpu.nvml import monitor
+from gpu.nvml.report import Report
+from gpu.survey import Survey
+from gpu.unit import Gpu
+
+RESCAN_SECONDS = 30.0
+"""No event tells of a GPU that falls off the bus, or of new AMD partitions."""
+
+
+class Watch:
+    def __init__(self, host: Host, folders: Folders, config: Latest[GpuConfig]) -> None:
+        self._host = host
+        self._folders = folders
+        self._config = config
+        self._survey: Latest[Survey] = Latest()
+        self._nvml: Latest[tuple[Report, tuple[xids.Fault, ...]]] = Latest()
+        self.gpus: Latest[list[Gpu]] = Latest()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._follow_sysfs())
+            tasks.create_task(self._follow_nvml())
+            # Waiting for NVML keeps a restart of the agent from tainting every NVIDIA GPU.
+            await self._nvml.get()
+            async for _ in Changes(self._survey, self._nvml):
+                report, faults = self._nvml.value
+                gpus = self._survey.value.completed(report)
+                self.gpus.set([xids.marked(gpu, faults) for gpu in gpus])
+
+    async def _follow_sysfs(self) -> None:
+        event = Signal()
+        with uevents.watching(event) as notified:
+            async for _ in Changes(event, self._config, every=RESCAN_SECONDS if notified else 5):
+                look = partial(survey.take, self._host, self._config.value.gpus)
+                self._survey.set(await threads.call(look))
+
+    async def _follow_nvml(self) -> None:
+        """One probe runs at a time, and none on a node with no NVIDIA GPU."""
+        await self._survey.get()
+        wanted: tuple[str | None, tuple[str, ...]] | None = None
+        probe = None
+        async with asyncio.TaskGroup() as tasks:
+            async for _ in Changes(self._survey, self._config):
+                config = self._config.value.gpus
+                before, wanted = wanted, (config.nvml_library, self._survey.value.for_nvml(config))
+                if wanted != before:
+                    if probe:
+                        probe.cancel()
+                        await asyncio.wait([probe])
+                    probe = tasks.create_task(self._listen(*wanted))
+
+    async def _listen(self, library: str | None, addresses: tuple[str, ...]) -> None:
+        faults = self._nvml.value[1] if self._nvml.known else xids.load(self._host, self._folders)
+        if not addresses:
+            self._nvml.set((Report(), faults))
+            return
+        async with aclosing(monitor.reports(self._host, library, addresses)) as reports:
+            async for report in reports:
+                now = time.clock_gettime(time.CLOCK_BOOTTIME)
+                before, faults = faults, xids.advance(faults, report, self._config.value.gpus, now)
+                self._nvml.set((replace(report, xids=()), faults))
+                if faults != before:
+                    await xids.save(self._host, self._folders, faults)

@@ -1,0 +1,94 @@
+"""Fatal XIDs, which keep a GPU out of scheduling until it has been quiet for a while.
+
+NVML tells of an XID once, so they are kept in a file, which a reboot makes void.
+"""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from dra.driver import Folders
+from dra.errors import explain
+from dra.host.machine import Host
+from gpu.config import Gpus
+from gpu.nvml.report import Report, Xid
+from gpu.unit import Gpu
+
+log = logging.getLogger(__name__)
+
+APPLICATION_XIDS = frozenset({13, 31, 43, 45, 68, 109})
+"""A program's own fault; the GPU is well."""
+_VERSION = 1
+
+
+class Fault(msgspec.Struct, frozen=True):
+    xid: Xid
+    time: float
+    """In seconds since boot."""
+
+
+class _File(msgspec.Struct):
+    version: int
+    boot: str | None
+    faults: tuple[Fault, ...]
+
+
+def advance(faults: Sequence[Fault], report: Report, config: Gpus, now: float) -> tuple[Fault, ...]:
+    """Add the report's XIDs, and drop those that their GPUs have recovered from."""
+
+    def over(fault: Fault) -> bool:
+        board = report.boards.get(fault.xid.address)
+        well = board is not None and not (board.error or board.recovery or board.remapping)
+        return well and now - fault.time >= config.xid_hold_seconds
+
+    harmless = APPLICATION_XIDS | config.ignored_xids
+    every = (*(one for one in faults if not over(one)), *(Fault(xid, now) for xid in report.xids))
+    return tuple({one.xid: one for one in every if one.xid.number not in harmless}.values())
+
+
+def marked(gpu: Gpu, faults: Sequence[Fault]) -> Gpu:
+    """An XID that names a GPU instance spares the other MIG devices."""
+    numbers = sorted(
+        {
+            xid.number
+            for xid in (fault.xid for fault in faults)
+            if xid.address == gpu.topology.pci_address
+            and (
+                None in (xid.gpu_instance, gpu.gpu_instance) or xid.gpu_instance == gpu.gpu_instance
+            )
+        }
+    )
+    if not numbers:
+        return gpu
+    reason = f"it raised XID {', '.join(map(str, numbers))}"
+    return replace(gpu, unhealthy=f"{reason}, and {gpu.unhealthy}" if gpu.unhealthy else reason)
+
+
+def load(host: Host, folders: Folders) -> tuple[Fault, ...]:
+    try:
+        stored = msgspec.json.decode(_path(folders).read_bytes(), type=_File)
+    except FileNotFoundError:
+        return ()
+    except (OSError, msgspec.DecodeError) as error:
+        log.warning("earlier XIDs are forgotten: %s: %s", _path(folders), explain(error))
+        return ()
+    return stored.faults if (stored.version, stored.boot) == (_VERSION, _boot(host)) else ()
+
+
+async def save(host: Host, folders: Folders, faults: tuple[Fault, ...]) -> None:
+    data = msgspec.json.encode(_File(_VERSION, _boot(host), faults))
+    try:
+        await host.write("xids-write", _path(folders), data, durable=False)
+    except OSError as error:
+        log.warning("XIDs will be forgotten if the agent restarts: %s", explain(error))
+
+
+def _path(folders: Folders) -> Path:
+    return folders.state / "gpu-xids.json"
+
+
+def _boot(host: Host) -> str | None:
+    return host.read("/proc/sys/kernel/random/boot_id")
