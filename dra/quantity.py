@@ -4,7 +4,7 @@ import math
 import re
 from fractions import Fraction
 from functools import lru_cache
-from typing import Self
+from typing import ClassVar, Self
 
 from dra.errors import Invalid
 
@@ -55,13 +55,37 @@ def rounded(value: float, *, binary: bool = False) -> str:
 
 
 class Quantity(int):
-    """A whole, non-negative amount, as a field of a config or of a claim's parameters."""
+    """A whole, non-negative amount, as a field of a config or of a claim's parameters.
+
+    It takes what people write where that can mean one thing only: `10 G`, `10g`, `2gi`.
+    """
+
+    _measure: ClassVar[str] = ""
+    """A pattern for the words that may follow the unit."""
 
     @classmethod
     def parse(cls, value: object) -> Self:
-        amount = exact(str(value))
+        text = str(value).strip()
+        if match := re.fullmatch(rf"([\d.]{{1,64}}) ?(?i:([kmgtp]i?)?)({cls._measure})?", text):
+            number, unit, measure = match.groups("")
+            if unit != "m" or measure:
+                unit = unit.capitalize()
+            text = number + ("k" if unit == "K" else unit)
+        amount = exact(text)
         if not 0 <= amount < 2**63:
             raise Invalid(f"{value} is out of range; it must be from 0 to 8Ei")
-        if str(value).strip().endswith(("m", "u", "n")):
+        if text.endswith(("m", "u", "n")):
             raise Invalid(f"{value} is a fraction of one unit; millions are written with M")
         return cls(math.ceil(amount))
+
+
+class Bytes(Quantity):
+    """Also `10GiB` and `10 GB`."""
+
+    _measure = "[Bb]"
+
+
+class BitsPerSecond(Quantity):
+    """Also `10Gbit`, `10 Gb/s` and `10Gbps`. Not `10GB`, which may mean bytes."""
+
+    _measure = "(?:(?i:bits?)|b)(?:/s|ps)?"
