@@ -1,6 +1,7 @@
 """What a request takes of a device's capacity, once the device's policy has had its say."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 
 from dra.kube.resources import DeviceCapacity, RequestPolicy
@@ -74,16 +75,17 @@ def shortfall(device: Device, name: str, wanted: Amount, asked: Amount | None) -
     total = usage.spell(usage.total)
     unit = f" {name}" if len(usages) > 1 or total.isdigit() else ""
     text = f"{device.label} has {left} of {total}{unit} left, {want} asked"
-    if asked is None and wanted == usage.total != 1:
+    if not device.shared:
+        text = f"{device.label} has {left} of {name}, {want} asked"
+    elif asked is None and wanted == usage.total != 1:
         text += f" (all of it, since the request names no {name})"
     elif asked is not None and usage.spell(asked) != usage.spell(wanted):
         text += f" ({usage.spell(asked)}, rounded up)"
-    shares = sorted(
-        ((holder.consumed.get(name, 0), holder.name) for holder in device.holders),
-        key=lambda share: (-share[0], share[1]),
-    )
-    if shares:
-        text += "; held by " + some(f"{who} ({usage.spell(share)})" for share, who in shares)
+    shares: dict[str, Amount] = defaultdict(int)
+    for holder in device.holders:
+        shares[holder.name] += holder.consumed.get(name, 0)
+    if largest := sorted(shares, key=lambda who: (-shares[who], who)):
+        text += "; held by " + some(f"{who} ({usage.spell(shares[who])})" for who in largest)
     fixes = []
     if usage.free and usage.free >= consumption(device.spec.capacity[name], 0):
         fixes.append(f"ask for less {name}")

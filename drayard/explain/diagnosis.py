@@ -51,7 +51,11 @@ def conflict(needs: Sequence[Need], budget: Budget, name: Namer) -> Reason:
             if _solvable(needs, budget, [*spared, rule]) is False:
                 spared.append(rule)
         return _constrained([rule for rule in rules if rule not in spared], offers, name)
-    return _overdrawn(needs, offers, name)
+    for need in reversed(needs):
+        rest = [other for other in needs if other is not need]
+        if _solvable(rest, budget, rules) is False:
+            needs = rest
+    return _overdrawn(needs, [it for it in offers if any(it in need for need in needs)], name)
 
 
 def _solvable(needs: Sequence[Need], budget: Budget, ignoring: list[Rule]) -> bool | None:

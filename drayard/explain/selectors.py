@@ -99,7 +99,7 @@ def selector(expression: str) -> Selector:
 
 def _compile(expression: str) -> Any:
     def with_default(match: re.Match[str]) -> str:
-        return f"{match[1]}[?{match[2]}].orValue({{}})" if match[1] else match[0]
+        return f"dyn({match[1]}[?{match[2]}].orValue({{}}))" if match[1] else match[0]
 
     try:
         return cel_library.environment().compile(_DOMAIN.sub(with_default, expression))
