@@ -9,7 +9,7 @@ metadata:
 rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
-    verbs: [get, list, watch, create, update, patch, delete]
+    verbs: [list, watch, create, update, delete]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get, list]
@@ -24,6 +24,16 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
-  - apiGroups: ["", events.k8s.io]
+  - apiGroups: [""]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
+{{ include "drayard.grant" (dict "root" . "to" "agent" "name" "doctor") }}
+# What `drayard doctor` reads when it runs in an agent's pod.
+rules:
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses]
+    verbs: [list]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicybindings]
+    resourceNames: [drayard-scheduler-guard]
+    verbs: [get]

@@ -1,0 +1,96 @@
+"""`drayard doctor`"""
+
+import asyncio
+import os
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+from msgspec.structs import asdict
+
+from dra.driver import Finding
+from dra.errors import Invalid
+from dra.host.machine import Host
+from drayard.cli import node_options, options
+from drayard.cli import output as out
+
+_COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": None}
+
+
+@click.command("doctor")
+@click.option(
+    "--audit",
+    is_flag=True,
+    help="Instead, list what this node has leaked or handed out twice.",
+)
+@node_options.node
+@click.option(
+    "--listen",
+    default="127.0.0.1:9470",
+    envvar="DRAYARD_LISTEN",
+    metavar="ADDRESS",
+    show_default=True,
+    show_envvar=True,
+    help="Where this node's agent serves /readyz.",
+)
+@options.cluster
+@options.output("json", "yaml")
+def command(
+    *,
+    audit: bool,
+    config_file: Path | None,
+    node_name: str,
+    drivers: str | None,
+    kubelet_dir: Path,
+    state_dir: Path,
+    cdi_dir: Path,
+    enter_host: bool,
+    listen: str,
+    kubeconfig: str | None,
+    context: str | None,
+    output: str | None,
+) -> None:
+    """Check that this cluster, and this machine if it is a node, are ready. It changes nothing.
+
+    The exit status is 1 if a check failed. A warning does not count.
+    """
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # as for the agent
+    from agent import wiring
+    from drayard.doctor import node, report
+
+    subject = node.Subject(
+        name=node_name,
+        host=Host(enter=enter_host),
+        drivers=wiring.chosen(drivers),
+        folders=node_options.folders(kubelet_dir, state_dir, cdi_dir),
+        config_file=config_file,
+        listen=listen,
+    )
+    if not subject.drivers:
+        raise Invalid("--drivers: name at least one of network, storage and gpu")
+    examine = report.audit_node if audit else report.examine
+    scopes = asyncio.run(examine(subject, kubeconfig, context))
+    counts = Counter[str](one.status for findings in scopes.values() for one in findings)
+    if output:
+        items = [
+            {"scope": scope, **asdict(one)} for scope, found in scopes.items() for one in found
+        ]
+        out.document({"ok": not counts["failed"], "items": items}, output)
+    else:
+        _print([(scope, one) for scope, findings in scopes.items() for one in findings])
+        out.remark(", ".join(f"{counts[status]} {status}" for status in _COLOURS if counts[status]))
+    sys.exit(1 if counts["failed"] else 0)
+
+
+def _print(findings: Sequence[tuple[str, Finding]]) -> None:
+    rows = [(one.status, scope, one.check, one.detail) for scope, one in findings]
+    header, *lines = out.table_lines(("status", "scope", "check", "detail"), rows)
+    colour = False if os.environ.get("NO_COLOR") else None
+    click.echo(header)
+    for line, (_, one) in zip(lines, findings, strict=True):
+        status = click.style(one.status, fg=_COLOURS[one.status])
+        click.echo(status + line.removeprefix(one.status), color=colour)
+        if one.cure and one.status != "ok":
+            click.echo(f"{'':{header.index('DETAIL')}}cure: {out.plain(one.cure)}")

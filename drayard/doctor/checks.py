@@ -1,0 +1,35 @@
+"""Running checks side by side, so that one which fails or hangs hides no other."""
+
+import asyncio
+from collections.abc import Awaitable, Mapping, Sequence
+
+from dra.driver import Finding
+from dra.errors import Problem, explain
+from dra.kube.errors import Forbidden
+
+_SECONDS = 90
+
+Check = Awaitable[Sequence[Finding]]
+
+
+async def together(checks: Mapping[str, Check]) -> list[Finding]:
+    results = await asyncio.gather(*(_one(name, check) for name, check in checks.items()))
+    return [finding for findings in results for finding in findings]
+
+
+async def _one(name: str, check: Check) -> Sequence[Finding]:
+    try:
+        async with asyncio.timeout(_SECONDS):
+            return await check
+    except Forbidden as error:
+        return [Finding(name, "skipped", str(error), "run doctor as an administrator to see this")]
+    except TimeoutError:
+        cure = "look for a hung process on the node, and run doctor again"
+        return [Finding(name, "failed", f"no answer in {_SECONDS} s", cure)]
+    except (Problem, OSError) as error:
+        return [Finding(name, "failed", explain(error), "mend that, and run doctor again")]
+
+
+def some(names: Sequence[str], limit: int = 5) -> str:
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more

@@ -1,0 +1,145 @@
+"""Whether the cluster can run Drayard, installed or not."""
+
+from collections.abc import Collection, Sequence
+
+from msgspec import Raw
+
+from dra import features
+from dra.driver import Finding
+from dra.kube import resources as api
+from dra.kube.client import Kube
+from dra.kube.errors import ApiError, NotFound
+from dra.kube.objects import Object, Resource, Struct
+from drayard.doctor.checks import some, together
+
+GUARD = "drayard-scheduler-guard"
+STORAGE_DRIVER = "lvm.drayard.io"
+TOPOLVM_DOMAINS = ("topolvm.io", "topolvm.cybozu.com")
+BINDINGS = Resource(
+    "admissionregistration.k8s.io/v1",
+    "ValidatingAdmissionPolicyBinding",
+    "validatingadmissionpolicybindings",
+    Object,
+)
+
+
+class _Version(Struct, frozen=True):
+    git_version: str
+
+
+async def api_version(kube: Kube) -> Finding:
+    try:
+        version = (await kube.read("/version", _Version)).git_version
+        served = await _serves(kube, api.API_VERSION)
+    except ApiError as error:
+        return Finding("api", "failed", str(error), "check the kubeconfig and the network")
+    if not served:
+        cure = "upgrade to Kubernetes 1.34 or newer, with that API left on in --runtime-config"
+        return Finding("api", "failed", f"{version} does not serve {api.API_VERSION}", cure)
+    return Finding("api", "ok", f"Kubernetes {version} serves {api.API_VERSION}")
+
+
+async def examine(kube: Kube, drivers: Sequence[str], node: str) -> list[Finding]:
+    """`node` is where doctor runs, if that is a node: an agent may send only its own slices."""
+    checks = {
+        "feature gates": _gates(kube, drivers, node),
+        "other publishers": _publishers(kube, drivers),
+    }
+    if STORAGE_DRIVER in drivers:
+        checks["topolvm"] = _topolvm(kube)
+    return await together(checks)
+
+
+async def _serves(kube: Kube, api_version: str) -> bool:
+    try:
+        await kube.read(f"/apis/{api_version}", Raw)
+    except NotFound:
+        return False
+    return True
+
+
+async def _gates(kube: Kube, drivers: Sequence[str], node: str) -> list[Finding]:
+    found = await features.probe(kube, driver=drivers[0], node=node)
+    if found.version != (1, 34) or not found.sharing:
+        return judge_gates(found)
+    faults = {"scheduler crash": _guard(kube), "scheduler capacity": _capacity(kube)}
+    return judge_gates(found) + await together(faults)
+
+
+def judge_gates(found: features.Features) -> list[Finding]:
+    if found.sharing:
+        sharing = Finding("consumable capacity", "ok", "on in the API server: devices are shared")
+    else:
+        detail, _, cure = features.NO_SHARING.partition("; ")
+        sharing = Finding("consumable capacity", "warning", detail, cure)
+    unhealthy = "is tainted" if found.taints else "is left out of its slice"
+    state = "on" if found.taints else "off"
+    return [sharing, Finding("device taints", "ok", f"{state}: an unhealthy device {unhealthy}")]
+
+
+async def _guard(kube: Kube) -> list[Finding]:
+    if await kube.find(BINDINGS, GUARD):
+        return [Finding("scheduler crash", "ok", f"{GUARD} refuses the claims that crash 1.34")]
+    detail = (
+        "on 1.34, one claim for several devices can crash kube-scheduler, and nothing refuses it"
+    )
+    cure = "install the chart with policies.guardScheduler=true, or upgrade to Kubernetes 1.35"
+    return [Finding("scheduler crash", "failed", detail, cure)]
+
+
+async def _capacity(kube: Kube) -> list[Finding]:
+    return [judge_capacity(await kube.list(api.SLICES))]
+
+
+def judge_capacity(slices: Sequence[api.ResourceSlice]) -> Finding:
+    """The scheduler of 1.34 reads a shared device's capacity from a neighbour in its slice."""
+    crowded = [
+        one.metadata.name
+        for one in slices
+        if len(one.spec.devices) > 1
+        and any(
+            device.allow_multiple_allocations and device.capacity for device in one.spec.devices
+        )
+    ]
+    if not crowded:
+        return Finding("scheduler capacity", "ok", "each shared device has a slice of its own")
+    detail = f"1.34 may count the wrong device's capacity in the slices {some(crowded)}"
+    cure = "upgrade to Kubernetes 1.35, or have their driver give each shared device its own slice"
+    return Finding("scheduler capacity", "warning", detail, cure)
+
+
+async def _publishers(kube: Kube, drivers: Sequence[str]) -> list[Finding]:
+    slices = [
+        one for name in drivers for one in await kube.list(api.SLICES, fields=f"spec.driver={name}")
+    ]
+    return [judge_publishers(slices, drivers)]
+
+
+def judge_publishers(slices: Sequence[api.ResourceSlice], drivers: Collection[str]) -> Finding:
+    def is_ours(spec: api.SliceSpec) -> bool:
+        kind = api.Attribute(string=spec.pool.name.rpartition("/")[2])
+        return "/" in spec.pool.name and all(d.attributes.get("type") == kind for d in spec.devices)
+
+    foreign = sorted(
+        {
+            f"{one.spec.driver} on {one.spec.node_name or 'all nodes'}"
+            for one in slices
+            if one.spec.driver in drivers and not is_ours(one.spec)
+        }
+    )
+    if not foreign:
+        return Finding("other publishers", "ok", "nobody else publishes under our drivers' names")
+    detail = (
+        f"another driver publishes as {some(foreign)}, and each would delete the other's slices"
+    )
+    cure = "keep the two on different nodes with agent.nodeSelector, or turn off that driver"
+    return Finding("other publishers", "warning", detail, cure)
+
+
+async def _topolvm(kube: Kube) -> list[Finding]:
+    for domain in TOPOLVM_DOMAINS:
+        if await _serves(kube, f"{domain}/v1"):
+            detail = f"TopoLVM is installed: the cluster serves {domain}/v1"
+            cure = "follow docs/topolvm.md; uninstalling it in the wrong order destroys its volumes"
+            return [Finding("topolvm", "warning", detail, cure)]
+    return [Finding("topolvm", "ok", "not installed")]

@@ -1,0 +1,151 @@
+"""Whether what the chart installs is there, allowed to work, and ready."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from dra.driver import Finding
+from dra.kube import resources as api
+from dra.kube.client import Kube
+from dra.kube.errors import Forbidden
+from dra.kube.objects import Object, Resource, Struct
+from drayard.doctor.checks import some, together
+
+_INSTALL = "install or upgrade the chart (docs/install.md)"
+
+
+class _Spec(Struct, frozen=True):
+    replicas: int = 0
+
+
+class _Status(Struct, frozen=True):
+    desired_number_scheduled: int = 0
+    number_ready: int = 0
+    ready_replicas: int = 0
+
+
+class Workload(Object, frozen=True):
+    spec: _Spec = _Spec()
+    status: _Status = _Status()
+
+
+class _Verdict(Struct, frozen=True):
+    allowed: bool = False
+
+
+class _Review(Struct, frozen=True):
+    status: _Verdict
+
+
+DAEMON_SETS = Resource("apps/v1", "DaemonSet", "daemonsets", Workload)
+DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments", Workload)
+_AUTHORIZATION = "authorization.k8s.io/v1"
+_OWN_REVIEWS = Resource(
+    _AUTHORIZATION, "SelfSubjectAccessReview", "selfsubjectaccessreviews", _Review
+)
+_REVIEWS = Resource(_AUTHORIZATION, "SubjectAccessReview", "subjectaccessreviews", _Review)
+
+
+class Right(NamedTuple):
+    verb: str
+    group: str
+    resource: str
+    name: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.verb} {self.resource} {self.name}".strip()
+
+
+def needed_rights(drivers: Sequence[str]) -> list[Right]:
+    """What the kit needs for any driver."""
+    dra = "resource.k8s.io"
+    return [
+        *(Right(v, dra, "resourceslices") for v in ("list", "watch", "create", "update", "delete")),
+        Right("get", dra, "resourceclaims"),
+        Right("patch", dra, "resourceclaims/status"),
+        *(Right("associated-node:patch", dra, "resourceclaims/driver", name) for name in drivers),
+        *(Right(verb, "", "nodes") for verb in ("list", "watch", "patch")),
+        Right("create", "", "events"),
+    ]
+
+
+async def examine(kube: Kube, drivers: Sequence[str], *, on_node: bool) -> list[Finding]:
+    checks = {"device classes": _classes(kube, drivers)}
+    try:
+        agents = await kube.list(DAEMON_SETS, fields="metadata.name=drayard-agent")
+    except Forbidden:
+        # So it is in an agent's pod, where the rights of the caller are the ones that matter.
+        detail = "these credentials may not list DaemonSets"
+        first = [
+            Finding("rollout", "skipped", detail, "run doctor as an administrator to see this")
+        ]
+        agents = []
+    else:
+        absent = Finding("agents", "warning", "there is no DaemonSet drayard-agent", _INSTALL)
+        first = [judge_agents(one) for one in agents] or [absent]
+    if agents:
+        namespace = agents[0].metadata.namespace
+        checks["controller"] = _controller(kube, namespace)
+        checks["permissions"] = _permissions(kube, drivers, namespace)
+    elif on_node:
+        checks["permissions"] = _permissions(kube, drivers, None)
+    return first + await together(checks)
+
+
+def judge_agents(agents: Workload) -> Finding:
+    ready, wanted = agents.status.number_ready, agents.status.desired_number_scheduled
+    if not wanted:
+        cure = "label a node so that it matches the chart's agent.nodeSelector"
+        return Finding("agents", "warning", "the DaemonSet selects no node", cure)
+    if ready < wanted:
+        namespace = agents.metadata.namespace
+        cure = f"kubectl -n {namespace} exec POD -- drayard doctor, in a pod that is not ready"
+        return Finding("agents", "failed", f"{ready} of {wanted} are ready", cure)
+    return Finding("agents", "ok", f"{ready} of {wanted} are ready")
+
+
+async def _controller(kube: Kube, namespace: str) -> list[Finding]:
+    found = await kube.find(DEPLOYMENTS, "drayard-controller", namespace=namespace)
+    if not found:
+        return [Finding("controller", "ok", "not installed; claims need only the agent")]
+    ready, wanted = found.status.ready_replicas, found.spec.replicas
+    detail = f"{ready} of {wanted} replicas are ready"
+    if ready and ready >= wanted:
+        return [Finding("controller", "ok", detail)]
+    cure = f"kubectl -n {namespace} logs deployment/drayard-controller"
+    if not wanted:
+        cure = "raise controller.replicas, or set controller.enabled=false"
+    return [Finding("controller", "warning" if ready else "failed", detail, cure)]
+
+
+async def _classes(kube: Kube, drivers: Sequence[str]) -> list[Finding]:
+    expressions = " ".join(
+        selector.cel.expression
+        for one in await kube.list(api.DEVICE_CLASSES)
+        for selector in one.spec.selectors
+        if selector.cel
+    )
+    if missing := [name for name in drivers if name not in expressions]:
+        detail = f"no DeviceClass selects {some(missing)}, so no claim can ask for its devices"
+        return [Finding("device classes", "warning", detail, _INSTALL)]
+    return [Finding("device classes", "ok", "each driver has one")]
+
+
+async def _permissions(kube: Kube, drivers: Sequence[str], namespace: str | None) -> list[Finding]:
+    """Those of the agents' service account in `namespace` or, with None, of the caller."""
+    user = f"system:serviceaccount:{namespace}:drayard-agent"
+
+    async def allowed(right: Right) -> bool:
+        resource, _, subresource = right.resource.partition("/")
+        asked = right._asdict() | {"resource": resource, "subresource": subresource}
+        spec: dict[str, Any] = {"resourceAttributes": asked} | ({"user": user} if namespace else {})
+        review = await kube.create(_REVIEWS if namespace else _OWN_REVIEWS, {"spec": spec})
+        return review.status.allowed
+
+    rights = needed_rights(drivers)
+    verdicts = await asyncio.gather(*map(allowed, rights))
+    who = user if namespace else "the caller"
+    if lacking := [str(right) for right, ok in zip(rights, verdicts, strict=True) if not ok]:
+        cure = f"{_INSTALL}, which grants them to the service account drayard-agent"
+        return [Finding("permissions", "failed", f"{who} may not {some(lacking)}", cure)]
+    return [Finding("permissions", "ok", f"{who} has the rights that an agent needs")]
