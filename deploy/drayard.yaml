@@ -81,7 +81,7 @@ metadata:
 rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
-    verbs: [get, list, watch, create, update, patch, delete]
+    verbs: [list, watch, create, update, delete]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get, list]
@@ -96,9 +96,27 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
-  - apiGroups: ["", events.k8s.io]
+  - apiGroups: [""]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
+---
+# Source: drayard/templates/agent-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drayard-agent-doctor
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+# What `drayard doctor` reads when it runs in an agent's pod.
+rules:
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses]
+    verbs: [list]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicybindings]
+    resourceNames: [drayard-scheduler-guard]
+    verbs: [get]
 ---
 # Source: drayard/templates/controller-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -113,9 +131,68 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     verbs: [list, watch]
-  - apiGroups: ["", events.k8s.io]
+  - apiGroups: [""]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
+---
+# Source: drayard/templates/idle.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drayard-controller-idle
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  # The scale subresource cannot write the size and the annotation that remembers it in one step.
+  # The policy below narrows `patch` to those two.
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets]
+    verbs: [list, watch, patch]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [list]
+  - apiGroups: [keda.sh]
+    resources: [scaledobjects]
+    verbs: [list]
+  # To count the GPUs that a workload gives back.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [list]
+---
+# Source: drayard/templates/profiles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drayard-controller-profiles
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  # A profile is in its pod's namespace, and the pod chooses the name.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaimtemplates]
+    verbs: [get]
+---
+# Source: drayard/templates/profiles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drayard-controller-profiles-webhook
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [drayard-profiles]
+    verbs: [patch]
 ---
 # Source: drayard/templates/agent-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -126,6 +203,18 @@ metadata:
     app.kubernetes.io/name: drayard
     app.kubernetes.io/version: "0.1.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-agent-core}
+subjects:
+  - {kind: ServiceAccount, name: drayard-agent, namespace: drayard-system}
+---
+# Source: drayard/templates/agent-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: drayard-agent-doctor
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-agent-doctor}
 subjects:
   - {kind: ServiceAccount, name: drayard-agent, namespace: drayard-system}
 ---
@@ -141,6 +230,42 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-
 subjects:
   - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
 ---
+# Source: drayard/templates/idle.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: drayard-controller-idle
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-controller-idle}
+subjects:
+  - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
+---
+# Source: drayard/templates/profiles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: drayard-controller-profiles
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-controller-profiles}
+subjects:
+  - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
+---
+# Source: drayard/templates/profiles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: drayard-controller-profiles-webhook
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-controller-profiles-webhook}
+subjects:
+  - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
+---
 # Source: drayard/templates/controller-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -151,7 +276,7 @@ metadata:
     app.kubernetes.io/name: drayard
     app.kubernetes.io/version: "0.1.0"
 rules:
-  # RBAC cannot hold `create` to a name.
+  # RBAC cannot hold `create` to a name; the policy drayard-controller-secret does.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create]
@@ -167,6 +292,26 @@ rules:
     resourceNames: [drayard-controller]
     verbs: [get, update]
 ---
+# Source: drayard/templates/idle.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: drayard-controller-idle
+  namespace: drayard-system
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [model-scale-to-zero-config, wva-model-scale-to-zero-config]
+    verbs: [list, watch]
+  # A server-side apply names its object, so here `create` is held to the name too.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [drayard-idle-report]
+    verbs: [create, patch]
+---
 # Source: drayard/templates/controller-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -177,6 +322,19 @@ metadata:
     app.kubernetes.io/name: drayard
     app.kubernetes.io/version: "0.1.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: drayard-controller-core}
+subjects:
+  - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
+---
+# Source: drayard/templates/idle.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: drayard-controller-idle
+  namespace: drayard-system
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: drayard-controller-idle}
 subjects:
   - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
 ---
@@ -392,6 +550,29 @@ spec:
         - {name: config, configMap: {name: drayard-controller}}
         - {name: agent-config, configMap: {name: drayard-agent}}
         - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 16Mi}}
+---
+# Source: drayard/templates/profiles.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: drayard-profiles
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+    drayard.io/inject-ca: "drayard-system"
+webhooks:
+  - name: profiles.drayard.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service: {name: drayard-controller, namespace: drayard-system, path: /mutate/profiles}
+    # A pod that asks for a profile must not start without it. No other pod comes here.
+    failurePolicy: Fail
+    objectSelector:
+      matchExpressions:
+        - {key: drayard.io/profile, operator: Exists}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
 ---
 # Source: drayard/templates/device-classes.yaml
 apiVersion: resource.k8s.io/v1
@@ -665,6 +846,67 @@ spec:
         "the agent of node '" + variables.node + "' may report only on that node's claims"
       reason: Forbidden
 ---
+# Source: drayard/templates/controller-rbac.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: drayard-controller-secret
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  # A Secret of another type could make Kubernetes put the agents' token in it.
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [secrets], operations: [CREATE]}
+  matchConditions:
+    - name: from-the-controller
+      expression: request.userInfo.username == "system:serviceaccount:drayard-system:drayard-controller"
+  validations:
+    - expression: object.metadata.name == "drayard-controller-tls" && object.type == "kubernetes.io/tls"
+      message: the controller may create only its TLS Secret
+      reason: Forbidden
+---
+# Source: drayard/templates/idle.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: drayard-controller-workloads
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [apps]
+        apiVersions: [v1]
+        resources: [deployments, statefulsets]
+        operations: [UPDATE]
+  matchConditions:
+    - name: from-the-controller
+      expression: request.userInfo.username == "system:serviceaccount:drayard-system:drayard-controller"
+  variables:
+    - name: specs
+      expression: "[dyn(object.spec), dyn(oldObject.spec)]"
+    - name: annotations
+      expression: "[object.metadata.?annotations.orValue({}), oldObject.metadata.?annotations.orValue({})]"
+  validations:
+    - expression: variables.annotations[1].exists(key, key in ["drayard.io/model-id", "drayard.io/asleep"])
+      message: the controller may scale only a workload that has the annotation drayard.io/model-id
+      reason: Forbidden
+    - expression: >-
+        variables.specs.all(side, side.all(key,
+          key == "replicas" || variables.specs[0][?key] == variables.specs[1][?key]))
+        && variables.annotations.all(side, side.all(key,
+          key == "drayard.io/asleep" || variables.annotations[0][?key] == variables.annotations[1][?key]))
+        && object.metadata.?labels == oldObject.metadata.?labels
+        && object.metadata.?finalizers == oldObject.metadata.?finalizers
+        && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
+      message: the controller may change only a workload's replicas and its annotation drayard.io/asleep
+      reason: Forbidden
+---
 # Source: drayard/templates/scheduler-guard.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -731,6 +973,30 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: drayard-agent-claims
+  validationActions: [Deny]
+---
+# Source: drayard/templates/controller-rbac.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: drayard-controller-secret
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: drayard-controller-secret
+  validationActions: [Deny]
+---
+# Source: drayard/templates/idle.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: drayard-controller-workloads
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: drayard-controller-workloads
   validationActions: [Deny]
 ---
 # Source: drayard/templates/scheduler-guard.yaml

@@ -7,7 +7,7 @@ metadata:
   labels: {{- include "drayard.labels" . | nindent 4 }}
 {{ include "drayard.grant" (dict "root" . "to" "controller" "name" "core" "namespace" .Release.Namespace) }}
 rules:
-  # RBAC cannot hold `create` to a name.
+  # RBAC cannot hold `create` to a name; the policy drayard-controller-secret does.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create]
@@ -28,7 +28,19 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     verbs: [list, watch]
-  - apiGroups: ["", events.k8s.io]
+  - apiGroups: [""]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
+{{ include "drayard.policy" (dict "root" . "name" "controller-secret") }}
+  # A Secret of another type could make Kubernetes put the agents' token in it.
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [secrets], operations: [CREATE]}
+  matchConditions:
+    - name: from-the-controller
+      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:drayard-controller"
+  validations:
+    - expression: object.metadata.name == "drayard-controller-tls" && object.type == "kubernetes.io/tls"
+      message: the controller may create only its TLS Secret
+      reason: Forbidden
 {{- end }}

@@ -1,0 +1,55 @@
+import pytest
+
+from dra.errors import Invalid
+from dra.schema import Section
+from drayard.controller import config, wiring
+from drayard.controller.feature import Feature
+
+
+class Pace(Section, frozen=True):
+    every_seconds: int = 5
+
+
+class Paced(Feature[Pace]):
+    config_type = Pace
+
+
+@pytest.fixture(autouse=True)
+def _two_features(mocker):
+    target = "drayard.controller.feature:Feature"
+    wires = {"paced": wiring.Wire(target), "disks": wiring.Wire(target, driver="storage")}
+    mocker.patch.dict(wiring.FEATURES, wires, clear=True)
+
+
+def parse(document):
+    return config.parse({"paced": Paced}, document, "file")
+
+
+@pytest.mark.parametrize("document", [None, {}, {"paced": None}, {"version": 1, "disks": {"a": 1}}])
+def test_a_feature_with_no_section_gets_its_defaults(document):
+    assert parse(document) == {"paced": Pace(5)}
+
+
+def test_a_feature_gets_its_section():
+    assert parse({"paced": {"every-seconds": 1}}) == {"paced": Pace(1)}
+
+
+@pytest.mark.parametrize(
+    ("document", "cause"),
+    [
+        (["paced"], "expected a mapping"),
+        ({"version": 2}, "only version 1"),
+        ({"pacde": {}}, "did you mean 'paced'"),
+        ({"paced": {"every-seconds": "soon"}}, "file: paced: every-seconds: expected a whole"),
+    ],
+)
+def test_a_bad_config_is_refused_with_its_cause(document, cause):
+    with pytest.raises(Invalid, match=cause):
+        parse(document)
+
+
+def test_a_driver_that_is_off_takes_its_features_with_it():
+    assert list(wiring.choose(None, ["storage"])) == ["paced", "disks"]
+    assert list(wiring.choose(None, ["gpu"])) == ["paced"]
+    with pytest.raises(Invalid, match="did you mean 'disks'"):
+        wiring.choose(["disk"], [])
