@@ -1,0 +1,66 @@
+"""The VM's kernel, made ready to boot: its modules indexed, and an initramfs."""
+
+import lzma
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from lab import layout, tools
+from lab.programs import run
+
+FOR_THE_ROOT = (
+    "virtio_pci",
+    "virtio_blk",
+    "9pnet_virtio",
+    "9p",
+    "crc32c_generic",
+    "ext4",
+    "overlay",
+)
+AT_BOOT = (
+    *("igb", "igbvf", "nvme", "virtio-gpu"),
+    *("dm-thin-pool", "loop", "xfs"),
+    *("bridge", "veth", "macvlan"),
+)
+# The kernel loads these when they are first used.
+ON_DEMAND = (
+    *("8021q", "bonding", "ipvlan", "vxlan", "dummy", "rdma_rxe", "ib_uverbs"),
+    *("ifb", "sch_tbf", "sch_htb", "sch_ingress", "cls_u32", "act_mirred"),
+)
+
+
+def prepare() -> Path:
+    """A folder with `vmlinuz`, `initramfs` and `lib/modules`."""
+    (kernel,) = tools.STABLE.glob("boot/vmlinuz-*")
+    init = (layout.SCRIPTS / "initramfs").read_text()
+    recipe = (kernel.name, init, FOR_THE_ROOT, AT_BOOT, ON_DEMAND)
+    return tools.once(layout.CACHE / "kernel", recipe, lambda folder: _fill(folder, kernel))
+
+
+def _fill(folder: Path, kernel: Path) -> None:
+    version = kernel.name.removeprefix("vmlinuz-")
+    shutil.copy(kernel, folder / "vmlinuz")
+    (folder / "lib").mkdir()
+    run("cp", "-al", tools.STABLE / "usr/lib/modules", folder / "lib")
+
+    def files_of(modules: Sequence[str]) -> list[Path]:
+        steps = run("modprobe", "-d", folder, "-S", version, "-a", "--show-depends", *modules)
+        words = (line.split() for line in steps.splitlines())
+        return list(dict.fromkeys(Path(step[1]) for step in words if step[0] == "insmod"))
+
+    run("depmod", "-b", folder, version)
+    # Decompress them here, once, and not under emulation at each boot.
+    for packed in files_of((*FOR_THE_ROOT, *AT_BOOT, *ON_DEMAND, "virtio_net")):
+        packed.with_suffix("").write_bytes(lzma.decompress(packed.read_bytes()))
+        packed.unlink()
+    run("depmod", "-b", folder, version)
+
+    root = folder / "initramfs.d"
+    for name in ("bin", "modules"):
+        (root / name).mkdir(parents=True)
+    shutil.copy(layout.BIN / "busybox", root / "bin")
+    shutil.copy(layout.SCRIPTS / "initramfs", root / "init")
+    for order, module in enumerate(files_of(FOR_THE_ROOT)):
+        shutil.copy(module, root / "modules" / f"{order:02}-{module.name}")
+    names = "\n".join(str(path.relative_to(root)) for path in sorted(root.rglob("*")))
+    run("cpio", "-o", "-H", "newc", "-O", folder / "initramfs", stdin=names, cwd=root)

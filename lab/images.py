@@ -1,0 +1,84 @@
+"""The images that every node holds from its boot."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from lab import layout
+from lab.oci import Image, Layer
+from lab.programs import Word, background, run, wait_for
+
+# Debian's busybox under the public image's name, so that an example runs here as it does anywhere.
+BUSYBOX = "docker.io/library/busybox:1.37"
+TOOLS = "localhost/tools:lab"
+DRAYARD = "localhost/drayard:lab"
+
+TOOL_PROGRAMS = ("iperf3", "ip", "tc", "ethtool")
+IMPORT: Sequence[Word] = ("-n", "k8s.io", "images", "import", "--local")
+
+
+def _pack(root: Path) -> Layer:
+    run("tar", "-C", root, "-cf", root.with_suffix(".tar"), ".")
+    return Layer.of(root.with_suffix(".tar"))
+
+
+def _busybox_layer(root: Path) -> Layer:
+    for name in ("bin", "etc", "tmp"):
+        (root / name).mkdir(parents=True)
+    (root / "tmp").chmod(0o1777)
+    (root / "etc/passwd").write_text("root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n")
+    shutil.copy(layout.BIN / "busybox", root / "bin")
+    for applet in set(run("busybox", "--list").split()) - {"busybox"}:
+        (root / "bin" / applet).symlink_to("busybox")
+    return _pack(root)
+
+
+def _tools_layer(root: Path) -> Layer:
+    (root / "usr/bin").mkdir(parents=True)
+    for name in TOOL_PROGRAMS:
+        program = shutil.which(name) or name
+        shutil.copy(program, root / "usr/bin")
+        for library in re.findall(r"/(\S+) \(0x", run("ldd", program)):
+            (root / library).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(f"/{library}", root / library)
+    return _pack(root)
+
+
+def make_store(drayard: Image) -> Path:
+    """Unpack the images once, into a containerd folder of which each node gets a copy."""
+    store = layout.RUN / "store"
+    with tempfile.TemporaryDirectory(dir="/run") as name:
+        scratch = Path(name)
+        settings = {
+            "Cmd": ["sleep", "2147483647"],
+            "Env": ["PATH=/usr/bin:/bin"],
+            # A container's first process ignores SIGTERM, which would add 30 s to each delete.
+            "StopSignal": "SIGKILL",
+        }
+        busybox = _busybox_layer(scratch / "busybox")
+        wanted = {
+            BUSYBOX: Image(settings, (busybox,)),
+            TOOLS: Image(settings, (busybox, _tools_layer(scratch / "tools"))),
+            DRAYARD: drayard,
+        }
+
+        socket, config = scratch / "socket", scratch / "config.toml"
+        unwanted = [
+            "grpc.v1.cri",
+            "cri.v1.images",
+            "cri.v1.runtime",
+            "nri.v1.nri",
+            "internal.v1.opt",
+        ]
+        config.write_text(
+            f"version = 3\ndisabled_plugins = {[f'io.containerd.{name}' for name in unwanted]}\n"
+        )
+        log = layout.LOGS / "store.log"
+        folders = ("--root", store, "--state", scratch / "state")
+        with background("containerd", "-c", config, "-a", socket, *folders, log=log):
+            wait_for(f"containerd (see {log})", socket.exists)
+            for name, image in wanted.items():
+                run("ctr", "-a", socket, *IMPORT, image.save(scratch / "image.tar", name))
+    return store
