@@ -18,7 +18,11 @@ AGENT_PACKAGES = ("agent", "cni", "dra", "gpu", "lvm")
 PACKAGES = (*AGENT_PACKAGES, "drayard")
 FOLDERS = (*PACKAGES, "deploy/chart")
 _STATE = layout.RUN / "synced"
-_ENTRY_POINTS = "import agent.process, agent.wiring as w, drayard.cli.main; w.chosen(None)"
+_ENTRY_POINTS = """
+import agent.process, drayard.cli.agent, drayard.cli.controller, drayard.controller.process
+from drayard.controller import wiring
+wiring.choose(list(wiring.FEATURES), ())
+"""
 
 
 def _copy(source: Path, target: Path) -> None:

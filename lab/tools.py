@@ -21,6 +21,7 @@ TEST_PACKAGES = ("chromium", "fonts-dejavu-core", "gcc", "libc6-dev", "git")
 
 STABLE = CACHE / "trixie"
 TESTING = CACHE / "forky"
+PROMETHEUS = CACHE / "prometheus"
 UDEV = CACHE / "udev"
 CNI_PLUGINS = TESTING / "usr/lib/cni"
 
@@ -41,7 +42,7 @@ def once(folder: Path, recipe: object, fill: Callable[[Path], object]) -> Path:
 def install(*, for_tests: bool) -> None:
     debian.release()
     BIN.mkdir(parents=True, exist_ok=True)
-    side_by_side(lambda: _system(for_tests), _unpacked, lambda: _from_conda(for_tests))
+    side_by_side(lambda: _system(for_tests), lambda: _unpacked(for_tests), lambda: _from_conda(for_tests))
 
 
 def _system(for_tests: bool) -> None:
@@ -49,7 +50,7 @@ def _system(for_tests: bool) -> None:
     debian.install_at_least("qemu-system-x86", "1:8")  # the first that emulates SR-IOV
 
 
-def _unpacked() -> None:
+def _unpacked(for_tests: bool) -> None:
     def fetch(folder: Path, suite: str, *packages: str) -> None:
         once(folder, (suite, packages), lambda into: debian.unpack(suite, packages, into))
 
@@ -60,6 +61,10 @@ def _unpacked() -> None:
     fetch(UDEV, debian.release(), "udev")
     _link(STABLE / "usr/bin" / name for name in ("etcd", "busybox"))
     _link(TESTING / "usr/bin" / name for name in ("containerd", "containerd-shim-runc-v2", "ctr"))
+    if for_tests:
+        # Installing it would start a server. conda-forge's is years old and has no promtool.
+        fetch(PROMETHEUS, "trixie", "prometheus", "promtool")
+        _link(PROMETHEUS / "usr/bin" / name for name in ("prometheus", "promtool"))
 
 
 def _from_conda(for_tests: bool) -> None:
@@ -68,7 +73,6 @@ def _from_conda(for_tests: bool) -> None:
     _provide("runc", ("runc",), "runc")
     _provide("helm", ("helm",), "kubernetes-helm")
     if for_tests:
-        _provide("prometheus", ("prometheus", "promtool"), "prometheus")
         _provide("grpcurl", ("grpcurl",), "grpcurl")
 
 
