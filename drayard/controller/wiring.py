@@ -18,6 +18,8 @@ class Wire(NamedTuple):
 
 FEATURES: dict[str, Wire] = {
     # The name is also that of the feature's section in the config file.
+    "idle": Wire("drayard.idle.feature:ScaleToZero"),
+    "profiles": Wire("drayard.profiles.webhook:Profiles"),
 }
 
 

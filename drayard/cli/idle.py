@@ -1,0 +1,130 @@
+"""`drayard idle`"""
+
+import asyncio
+import os
+from typing import TYPE_CHECKING
+
+import click
+
+from drayard.cli import options
+from drayard.cli import output as show
+from drayard.idle.duration import spell
+
+if TYPE_CHECKING:
+    from drayard.idle.status import ModelStatus
+
+_HEADERS = ("namespace", "model", "enabled", "retention", "state", "idle", "gpus-freed")
+
+_scope = options.together(
+    click.argument("models", nargs=-1, metavar="[MODEL]..."),
+    click.option("-n", "--namespace", default="", metavar="NAME", help="Only in this namespace."),
+    options.all_namespaces,
+    options.cluster,
+)
+
+
+@click.group("idle")
+def command() -> None:
+    """Show and wake models that scale to zero. With no -n, models are sought in all namespaces."""
+
+
+@command.command()
+@_scope
+@click.option(
+    "--config-namespace",
+    metavar="NAME",
+    envvar="DRAYARD_CONFIG_NAMESPACE",
+    show_envvar=True,
+    help="Where the settings are; by default the controller's namespace.",
+)
+@options.output()
+def status(
+    *,
+    models: tuple[str, ...],
+    namespace: str,
+    all_namespaces: bool,
+    kubeconfig: str | None,
+    context: str | None,
+    config_namespace: str | None,
+    output: str | None,
+) -> None:
+    """Show each model's settings, where they come from, its idle time and the GPUs it freed."""
+    from dra.kube.client import connect
+    from drayard.idle import commands
+
+    async def survey() -> tuple[list["ModelStatus"], list[str]]:
+        async with connect(kubeconfig, context) as kube:
+            return await commands.survey(
+                kube,
+                models,
+                namespace="" if all_namespaces else namespace,
+                config_namespace=config_namespace or await commands.find_config_namespace(kube),
+                environment=os.environ,
+            )
+
+    items, remarks = asyncio.run(survey())
+    for remark in remarks:
+        show.remark(f"warning: {remark}")
+    if output in ("json", "yaml"):
+        show.document({"items": items}, output)
+    elif not items:
+        show.remark("No models found. A workload opts in with the annotation drayard.io/model-id.")
+    elif output == "name":
+        click.echo("\n".join(dict.fromkeys(show.plain(item.model) for item in items)))
+    else:
+        wide = output == "wide"
+        headers = (*_HEADERS, *(("min", "workloads") if wide else ()), "reason")
+        show.table(headers, (_row(item, wide=wide) for item in items))
+
+
+@command.command()
+@_scope
+@click.option("--all", "every", is_flag=True, help="Every model that sleeps.")
+@options.dry_run
+def wake(
+    *,
+    models: tuple[str, ...],
+    namespace: str,
+    all_namespaces: bool,
+    kubeconfig: str | None,
+    context: str | None,
+    every: bool,
+    dry_run: bool,
+) -> None:
+    """Give sleeping models their earlier size, and a full retention period."""
+    if every == bool(models):
+        raise click.UsageError("name a model, or else pass --all")
+    from dra.kube.client import connect
+    from drayard.idle import commands, workloads
+
+    async def run() -> None:
+        async with connect(kubeconfig, context) as kube:
+            found = await workloads.list_workloads(kube, "" if all_namespaces else namespace)
+            if every:
+                chosen = [one for one in found if one.asleep]
+            else:
+                chosen = commands.choose(found, models, several=all_namespaces)
+            if not chosen:
+                show.remark("No model sleeps.")
+            async for one, outcome in commands.wake(kube, chosen, dry_run=dry_run):
+                click.echo(f"{one} in {one.metadata.namespace} {outcome}")
+
+    asyncio.run(run())
+
+
+def _row(item: "ModelStatus", *, wide: bool) -> tuple[object, ...]:
+    variants = ",".join(
+        f"{one.kind.lower()}/{one.name}={one.ready_replicas}/{one.wakes_to or one.replicas}"
+        for one in item.workloads
+    )
+    return (
+        item.namespace,
+        item.model,
+        f"{str(item.enabled).lower()} ({item.enabled_from})",
+        f"{spell(item.retention_seconds)} ({item.retention_from})",
+        item.state,
+        None if item.idle_seconds is None else spell(int(item.idle_seconds)),
+        item.gpus_freed,
+        *((item.min_replicas, variants) if wide else ()),
+        item.reason,
+    )
