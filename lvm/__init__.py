@@ -1,0 +1,1 @@
+"""Storage on the node: device classes, scratch volumes for claims, and lasting ones through CSI."""

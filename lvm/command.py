@@ -1,0 +1,79 @@
+"""The one place that runs lvm."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from dra.host.machine import Host
+from lvm import report, tags
+from lvm.config import StorageConfig
+from lvm.report import Report, Volume
+
+TIMEOUT = 40
+# The command log would follow the report as a second document, and is on by default from 2.03.26.
+_REPORTING = ("--units=b", "--nosuffix", "--config=log/report_command_log=0")
+
+
+@dataclass(frozen=True)
+class Segment:
+    type: str
+    stripes: int
+    extents: tuple[str, ...]
+    """Such as `/dev/sdb:0-255`."""
+
+
+class Lvm:
+    def __init__(self, host: Host, config: Callable[[], StorageConfig]) -> None:
+        self._host = host
+        self._config = config
+
+    async def report(self) -> Report:
+        fields = [
+            word
+            for section, names in report.FIELDS.items()
+            for word in ("--configreport", section, "--options", ",".join(names))
+        ]
+        return report.parse(
+            await self._run("fullreport", "--reportformat=json", *_REPORTING, *fields)
+        )
+
+    async def segments(self, volume: Volume) -> list[Segment]:
+        fields = "--options=segtype,stripes,seg_pe_ranges"
+        output = await self._run(
+            "lvs", "--segments", "--noheadings", *_REPORTING, fields, str(volume)
+        )
+        rows = (line.split() for line in output.decode().splitlines())
+        return [Segment(row[0], int(row[1]), tuple(row[2:])) for row in rows if row]
+
+    async def create(self, volume: Volume, options: Sequence[str]) -> None:
+        """The tags are in the same write as the volume, so no kill leaves an untagged one."""
+        assert volume.label
+        size = f"{volume.size}b"
+        await self._run(
+            "lvcreate",
+            "--yes",
+            "--wipesignatures=y",
+            f"--name={volume.name}",
+            *(("--thin", f"--virtualsize={size}") if volume.pool else (f"--size={size}",)),
+            *(f"--addtag={tag}" for tag in tags.write(volume.label)),
+            volume.place,
+            *options,
+        )
+
+    async def extend(self, volume: Volume, size: int, *, onto: Sequence[str] = ()) -> None:
+        await self._run("lvextend", f"--size={size}b", str(volume), *onto)
+
+    async def activate(self, volume: Volume) -> None:
+        await self._run("lvchange", "--activate=y", "--ignoreactivationskip", str(volume))
+
+    async def refresh(self, volume: Volume) -> None:
+        await self._run("lvchange", "--refresh", str(volume))
+
+    async def remove(self, volume: Volume) -> None:
+        """lvm refuses a volume that is open."""
+        await self._run("lvremove", "--yes", str(volume))
+
+    async def _run(self, verb: str, *arguments: str) -> bytes:
+        program = self._config().lvm_command_prefix or ("lvm",)
+        step = "lvm-report" if verb == "fullreport" else verb
+        argv = (*program, verb, "-qq", *arguments)
+        return (await self._host.run(argv, step=step, timeout=TIMEOUT)).stdout

@@ -1,0 +1,139 @@
+"""The storage keys of the agent's config. A TopoLVM `lvmd.yaml` is valid as it stands."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from dra.errors import Invalid
+from dra.schema import Section, suggest
+from lvm.names import DEFAULT_CLASS, Domain
+from lvm.sizes import GIB
+
+_CLASS_NAME = re.compile(r"([A-Za-z0-9][-A-Za-z0-9_.]{0,61})?[A-Za-z0-9]")
+LVM_NAME = re.compile(r"[A-Za-z0-9+_][-A-Za-z0-9+_.]{0,126}")
+"""A group's or a volume's name that can be taken for neither an option nor a path."""
+
+
+class ThinPool(Section, frozen=True):
+    name: str
+    overprovision_ratio: float
+
+    def __post_init__(self) -> None:
+        _check_lvm_name("name", self.name)
+        if not (math.isfinite(self.overprovision_ratio) and self.overprovision_ratio >= 1):
+            raise ValueError("overprovision-ratio must be 1.0 or more")
+
+
+class DeviceClass(Section, frozen=True):
+    name: str
+    volume_group: str
+    default: bool = False
+    spare_gb: Annotated[int, Meta(ge=0)] | None = None
+    stripe: Annotated[int, Meta(ge=0, le=128)] | None = None
+    stripe_size: str | int = ""
+    lvcreate_options: tuple[str, ...] | None = None
+    type: Literal["", "thick", "thin"] = "thick"
+    thin_pool: ThinPool | None = None
+
+    def __post_init__(self) -> None:
+        if not _CLASS_NAME.fullmatch(self.name) or self.name == DEFAULT_CLASS:
+            raise ValueError(
+                f"{self.name[:80]!r} cannot name a class; use up to 63 letters, digits, '-', '_' "
+                f"and '.', with a letter or digit at each end, other than {DEFAULT_CLASS}"
+            )
+        _check_lvm_name("volume-group", self.volume_group)
+        if not re.fullmatch(r"([0-9]+[kmgtpebs]?)?", str(self.stripe_size), re.IGNORECASE):
+            raise ValueError("stripe-size must be a number and perhaps a unit, such as 64k")
+        if self.type == "thin" and not self.thin_pool:
+            raise ValueError("type: thin needs thin-pool, with its name and overprovision-ratio")
+
+    @property
+    def pool(self) -> ThinPool | None:
+        """As in TopoLVM, `thin-pool` counts only with `type: thin`."""
+        return self.thin_pool if self.type == "thin" else None
+
+    @property
+    def place(self) -> str:
+        return f"{self.volume_group}/{self.pool.name}" if self.pool else self.volume_group
+
+    @property
+    def spare(self) -> int:
+        return (10 if self.spare_gb is None else self.spare_gb) * GIB
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        """For lvcreate. A thin volume has its pool's stripes."""
+        striping: tuple[str, ...] = ()
+        if self.stripe and not self.pool:
+            striping = ("--stripes", str(self.stripe))
+            if self.stripe_size:
+                striping += ("--stripesize", str(self.stripe_size))
+        return (*striping, *(self.lvcreate_options or ()))
+
+
+class OptionClass(Section, frozen=True):
+    name: Annotated[str, Meta(min_length=1)]
+    options: tuple[str, ...] = ()
+
+
+class StorageConfig(Section, frozen=True):
+    device_classes: tuple[DeviceClass, ...] = ()
+    lvcreate_option_classes: tuple[OptionClass, ...] = ()
+    lvm_command_prefix: tuple[str, ...] = ()
+    """The command that stands for `lvm`."""
+    socket_name: str = ""
+    """Where TopoLVM's lvmd listens. There is no such daemon here, so it is ignored."""
+    topolvm_domain: Literal["topolvm.io", "topolvm.cybozu.com"] = "topolvm.io"
+
+    def __post_init__(self) -> None:
+        classes = self.device_classes
+        _check_unique("device-classes", "the name", (one.name for one in classes))
+        _check_unique("device-classes", "the group or pool", (one.place for one in classes))
+        names = (one.name for one in self.lvcreate_option_classes)
+        _check_unique("lvcreate-option-classes", "the name", names)
+        if len(defaults := [one.name for one in classes if one.default]) > 1:
+            raise ValueError(f"device-classes: {' and '.join(defaults)} are each default; keep one")
+
+    @property
+    def domain(self) -> Domain:
+        return Domain(self.topolvm_domain)
+
+    def device_class(self, name: str) -> DeviceClass:
+        """The empty name means the default class."""
+        for one in self.device_classes:
+            if one.name == name or (one.default and not name):
+                return one
+        if not name:
+            raise Invalid("no device class is the default; name one, or give one `default: true`")
+        known = (one.name for one in self.device_classes)
+        raise Invalid(f"there is no device class {name[:80]!r}; {suggest(name, known)}")
+
+    def class_at(self, place: str) -> DeviceClass | None:
+        return next((one for one in self.device_classes if one.place == place), None)
+
+    def options(self, device_class: DeviceClass, option_class: str) -> tuple[str, ...]:
+        """As in TopoLVM, an option class replaces the device class's options and stripes."""
+        if not option_class:
+            return device_class.options
+        known = {one.name: one.options for one in self.lvcreate_option_classes}
+        if option_class not in known:
+            raise Invalid(
+                f"there is no lvcreate option class {option_class[:80]!r}; "
+                + suggest(option_class, known)
+            )
+        return known[option_class]
+
+
+def _check_lvm_name(key: str, name: str) -> None:
+    if not LVM_NAME.fullmatch(name):
+        raise ValueError(f"{key}: {name[:80]!r} is no LVM name; write it as `vgs` or `lvs` does")
+
+
+def _check_unique(key: str, what: str, values: Iterable[str]) -> None:
+    for value, count in Counter(values).items():
+        if count > 1:
+            raise ValueError(f"{key}: {count} entries have {what} {value!r}; keep one")

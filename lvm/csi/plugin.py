@@ -1,0 +1,110 @@
+"""When the node serves PVCs, and all that runs while it does."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from dra.driver import Context
+from dra.errors import Problem
+from dra.kube.mirror import Mirror
+from dra.tasks import Changes, Latest, supervise
+from lvm.config import StorageConfig
+from lvm.csi import succession
+from lvm.csi.targets import Targets
+from lvm.lasting import Lasting
+from lvm.names import Domain
+from lvm.volumes import Volumes
+
+if TYPE_CHECKING:
+    from dra.kubelet.registration import Registration
+
+log = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 10
+
+
+class Plugin:
+    def __init__(self, context: Context, config: Latest[StorageConfig], volumes: Volumes) -> None:
+        self._context = context
+        self._config = config
+        self._volumes = volumes
+        self._registration: Registration | None = None
+        self.lasting = Lasting(context.kube, context.node_name, lambda: config.value, volumes)
+        self.rival: Latest[str] = Latest()
+        """Why the driver's name is TopoLVM's, or empty. Unknown until the API server was asked."""
+        self.error: Problem | None = None
+        """Why the API server could not be asked."""
+
+    def troubles(self) -> Sequence[str]:
+        trouble = self._registration and self._registration.trouble
+        return [f"{self._config.value.domain.name}: {trouble}"] if trouble else []
+
+    async def run(self) -> None:
+        """Sleeps on a node that has no storage, and starts afresh when the domain changes."""
+        while True:
+            async for _ in Changes(self._config, self._volumes.survey):
+                if self.has_storage():
+                    break
+            await self._follow(self._config.value.domain)
+
+    def has_storage(self) -> bool:
+        report = self._volumes.survey.report
+        return bool(self._config.value.device_classes) or any(v.label for v in report.volumes())
+
+    async def _follow(self, domain: Domain) -> None:
+        drivers = Mirror(
+            self._context.kube, succession.CSI_DRIVERS, fields=f"metadata.name={domain.name}"
+        )
+        async with asyncio.TaskGroup() as tasks:
+            watch = tasks.create_task(drivers.run())
+            serving: asyncio.Task[None] | None = None
+            async for _ in Changes(drivers, self._config, every=_LOOK_SECONDS):
+                if self._config.value.domain != domain:
+                    break
+                if not drivers.synced and not drivers.error:
+                    continue
+                rival = succession.installed(drivers.items.get(domain.name))
+                rival = rival or succession.running_here(self._context.folders.kubelet, domain)
+                if rival and not (self.rival.known and self.rival.value == rival):
+                    log.warning("PVCs and inline volumes are off: %s; %s", rival, succession.CURE)
+                self.error = None if drivers.synced else drivers.error
+                self.rival.set(rival)
+                if rival and serving:
+                    serving.cancel()
+                    await asyncio.wait([serving])
+                    serving = None
+                elif not rival and not serving and drivers.synced:
+                    serving = tasks.create_task(self._serve(domain))
+            watch.cancel()
+            if serving:
+                serving.cancel()
+
+    async def _serve(self, domain: Domain) -> None:
+        # gRPC is slow to import, and `inspect` needs none of it.
+        from dra.kubelet.registration import Registration
+        from lvm.csi.service import Service
+
+        context, kubelet = self._context, self._context.folders.kubelet
+        targets = Targets(context.host, context.folders.state, self._volumes)
+        service = Service(context.node_name, lambda: self._config.value, self._volumes, targets)
+        registration = Registration(kubelet, type="CSIPlugin", name=domain.name, versions=["1.0.0"])
+
+        async def sweep() -> None:
+            async for _ in Changes(every=60):
+                with contextlib.suppress(Problem):  # it was logged, and is tried again
+                    await service.sweep(kubelet)
+
+        await self._volumes.survey.looked.get()
+        self._registration = registration
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                serve = partial(registration.serve, service.handlers())
+                tasks.create_task(supervise(f"the CSI driver {domain.name}", serve))
+                tasks.create_task(supervise("the work on LogicalVolumes", self.lasting.run))
+                tasks.create_task(supervise("the sweep of inline volumes", sweep))
+        finally:
+            self._registration = None
+            await service.jobs.cancel()

@@ -1,0 +1,63 @@
+"""From the fields of CSI's messages to checked values, and back."""
+
+import os
+from pathlib import Path
+
+from dra.errors import Invalid
+from lvm.config import LVM_NAME
+from lvm.csi import csi_pb2 as pb
+from lvm.csi.errors import FailedPrecondition
+from lvm.csi.targets import Access
+
+_Mode = pb.VolumeCapability.AccessMode
+
+
+def volume_id(text: str) -> str:
+    if not LVM_NAME.fullmatch(text):
+        raise Invalid(f"volume_id is {text[:130]!r}, and must be the name of a logical volume")
+    return text
+
+
+def path(field: str, text: str) -> Path:
+    if not text.startswith("/") or ".." in Path(text).parts or not Path(text).name or "\0" in text:
+        raise Invalid(f"{field} is {text[:200]!r}, and must be an absolute path")
+    return Path(text)
+
+
+def access(request: pb.NodePublishVolumeRequest) -> Access:
+    capability = request.volume_capability
+    mode = capability.access_mode.mode
+    if not capability.WhichOneof("access_type") or not mode:
+        raise Invalid("volume_capability must have an access type and an access mode")
+    if mode not in (
+        _Mode.SINGLE_NODE_WRITER,
+        _Mode.SINGLE_NODE_READER_ONLY,
+        _Mode.SINGLE_NODE_SINGLE_WRITER,
+        _Mode.SINGLE_NODE_MULTI_WRITER,
+    ):
+        raise FailedPrecondition("a volume is on one node; use ReadWriteOnce or ReadWriteOncePod")
+    flags = capability.mount.mount_flags
+    return Access(
+        block=capability.HasField("block"),
+        fs_type=capability.mount.fs_type,
+        options=tuple(flag for flag in flags if flag not in ("ro", "rw")),
+        read_only=request.readonly or mode == _Mode.SINGLE_NODE_READER_ONLY or "ro" in flags,
+        sole=mode != _Mode.SINGLE_NODE_MULTI_WRITER,
+    )
+
+
+def usage(counts: os.statvfs_result) -> list[pb.VolumeUsage]:
+    return [
+        pb.VolumeUsage(
+            unit=pb.VolumeUsage.BYTES,
+            total=counts.f_blocks * counts.f_frsize,
+            used=(counts.f_blocks - counts.f_bfree) * counts.f_frsize,
+            available=counts.f_bavail * counts.f_frsize,
+        ),
+        pb.VolumeUsage(
+            unit=pb.VolumeUsage.INODES,
+            total=counts.f_files,
+            used=counts.f_files - counts.f_ffree,
+            available=counts.f_ffree,
+        ),
+    ]

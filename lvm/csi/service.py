@@ -1,0 +1,215 @@
+"""The RPCs of CSI's Identity and Node services."""
+
+import functools
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeVar
+
+import grpc
+
+from dra import logs, metrics, rpc
+from dra.errors import Invalid, explain
+from dra.jobs import Jobs
+from lvm.config import StorageConfig
+from lvm.csi import csi_pb2 as pb
+from lvm.csi import errors, inline, requests
+from lvm.csi.targets import Targets
+from lvm.names import DRIVER
+from lvm.report import Volume
+from lvm.volumes import NoSpace, Volumes
+
+log = logging.getLogger(__name__)
+Q = TypeVar("Q")
+R = TypeVar("R")
+
+_CODES: dict[type[Exception], grpc.StatusCode] = {
+    Invalid: grpc.StatusCode.INVALID_ARGUMENT,
+    NoSpace: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    errors.NotFound: grpc.StatusCode.NOT_FOUND,
+    errors.AlreadyExists: grpc.StatusCode.ALREADY_EXISTS,
+    errors.FailedPrecondition: grpc.StatusCode.FAILED_PRECONDITION,
+    errors.OutOfRange: grpc.StatusCode.OUT_OF_RANGE,
+}
+
+
+def _with_codes(
+    method: Callable[["Service", Q], Awaitable[R]],
+) -> Callable[["Service", Q, Any], Awaitable[R]]:
+    @functools.wraps(method)
+    async def handle(self: "Service", request: Q, context: Any) -> R:
+        try:
+            return await method(self, request)
+        except Exception as error:
+            await context.abort(_CODES.get(type(error), grpc.StatusCode.INTERNAL), explain(error))
+            raise
+
+    return handle
+
+
+class Service:
+    def __init__(
+        self, node: str, config: Callable[[], StorageConfig], volumes: Volumes, targets: Targets
+    ) -> None:
+        self._node = node
+        self._config = config
+        self._volumes = volumes
+        self._targets = targets
+        self.jobs = Jobs()
+        """By volume. The kubelet's deadline must not end a mkfs or a mount halfway."""
+
+    def handlers(self) -> list[grpc.GenericRpcHandler]:
+        return [rpc.handler(one, self) for one in pb.DESCRIPTOR.services_by_name.values()]
+
+    async def get_plugin_info(self, request: pb.Empty, context: object) -> pb.GetPluginInfoResponse:
+        name = self._config().domain.name
+        return pb.GetPluginInfoResponse(name=name, vendor_version=version("drayard"))
+
+    async def get_plugin_capabilities(
+        self, request: pb.Empty, context: object
+    ) -> pb.GetPluginCapabilitiesResponse:
+        one = pb.PluginCapability
+        return pb.GetPluginCapabilitiesResponse(
+            capabilities=[
+                one(service=one.Service(type=one.Service.VOLUME_ACCESSIBILITY_CONSTRAINTS)),
+                one(volume_expansion=one.VolumeExpansion(type=one.VolumeExpansion.ONLINE)),
+            ]
+        )
+
+    async def probe(self, request: pb.Empty, context: object) -> pb.Empty:
+        return pb.Empty()
+
+    async def node_get_info(self, request: pb.Empty, context: object) -> pb.NodeGetInfoResponse:
+        topology = pb.Topology(segments={self._config().domain.topology_key: self._node})
+        return pb.NodeGetInfoResponse(node_id=self._node, accessible_topology=topology)
+
+    async def node_get_capabilities(
+        self, request: pb.Empty, context: object
+    ) -> pb.NodeGetCapabilitiesResponse:
+        one = pb.NodeServiceCapability
+        return pb.NodeGetCapabilitiesResponse(
+            capabilities=[one(rpc=one.RPC(type=kind)) for kind in one.RPC.Type.values() if kind]
+        )
+
+    @_with_codes
+    async def node_publish_volume(self, request: pb.NodePublishVolumeRequest) -> pb.Empty:
+        name = requests.volume_id(request.volume_id)
+        target = requests.path("target_path", request.target_path)
+        access = requests.access(request)
+
+        async def work() -> None:
+            if not inline.is_inline(request.volume_context):
+                return await self._targets.publish(await self._lasting(name), target, access)
+            if access.block:
+                raise Invalid("an inline volume is a filesystem; use a PVC for a block volume")
+            order = inline.order(
+                name, request.volume_context, access.fs_type, self._config().domain
+            )
+            volume, _ = await self._volumes.provide(order)
+            confined = replace(access, options=("nosuid", "nodev"))
+            return await self._targets.publish(volume, target, confined)
+
+        await self._job("publish", name, f"{target} {access}", work)
+        return pb.Empty()
+
+    @_with_codes
+    async def node_unpublish_volume(self, request: pb.NodeUnpublishVolumeRequest) -> pb.Empty:
+        """It succeeds for a volume that is gone, as it must for the pod to end."""
+        name = requests.volume_id(request.volume_id)
+        target = requests.path("target_path", request.target_path)
+
+        async def work() -> None:
+            await self._targets.unpublish(name, target)
+            await self._remove_inline(name)
+
+        await self._job("unpublish", name, str(target), work)
+        return pb.Empty()
+
+    @_with_codes
+    async def node_get_volume_stats(
+        self, request: pb.NodeGetVolumeStatsRequest
+    ) -> pb.NodeGetVolumeStatsResponse:
+        """Asked every minute for every volume, so it runs no program."""
+        name = requests.volume_id(request.volume_id)
+        path = requests.path("volume_path", request.volume_path)
+        report = self._volumes.survey.report
+        if not (found := report.named(name)):
+            raise errors.NotFound(f"there is no volume {name} on this node")
+        volume = found[0]
+        mount = self._targets.find(volume, path)
+        usage = [pb.VolumeUsage(unit=pb.VolumeUsage.BYTES, total=volume.size)]
+        ailment = report.ailment(volume)
+        try:
+            usage = requests.usage(await self._targets.usage(path)) if mount else usage
+        except OSError as error:
+            ailment = f"the filesystem of {volume} does not answer: {error.strerror}"
+        if mount and mount.filesystem_read_only and not mount.read_only:
+            ailment = ailment or f"the filesystem of {volume} has turned read-only; see dmesg"
+        condition = pb.VolumeCondition(abnormal=bool(ailment), message=ailment or "healthy")
+        return pb.NodeGetVolumeStatsResponse(usage=usage, volume_condition=condition)
+
+    @_with_codes
+    async def node_expand_volume(
+        self, request: pb.NodeExpandVolumeRequest
+    ) -> pb.NodeExpandVolumeResponse:
+        name = requests.volume_id(request.volume_id)
+        path = requests.path("volume_path", request.volume_path)
+        least, most = request.capacity_range.required_bytes, request.capacity_range.limit_bytes
+
+        async def work() -> int:
+            volume = await self._lasting(name, fresh=True)
+            if not least <= volume.size <= (most or volume.size):
+                raise errors.OutOfRange(
+                    f"{volume} has {volume.size} bytes, which is outside the range asked for; "
+                    "its size follows that of its PVC"
+                )
+            await self._targets.expand(volume, path)
+            return volume.size
+
+        size = await self._job("expand", name, f"{path} {least} {most}", work)
+        return pb.NodeExpandVolumeResponse(capacity_bytes=size)
+
+    async def sweep(self, kubelet_dir: Path) -> None:
+        """Remove the inline volumes for which no unpublish will come."""
+        for volume in list(self._volumes.survey.report.volumes()):
+            pod = volume.label.owner if volume.label and volume.kind == "inline" else None
+            if pod and inline.pod_is_gone(kubelet_dir, pod):
+                work = functools.partial(self._remove_inline, volume.name)
+                await self._job("sweep", volume.name, "", work)
+
+    async def _lasting(self, name: str, *, fresh: bool = False) -> Volume:
+        volume = await self._volumes.find(name, fresh=fresh)
+        volume = volume or await self._volumes.find(name, fresh=True)
+        if not volume:
+            raise errors.NotFound(f"there is no volume {name} on this node; see `lvs` there")
+        if reason := self._volumes.why_not_lasting(volume):
+            raise errors.NotFound(reason)
+        if self._volumes.drafts.of(volume):
+            raise errors.FailedPrecondition(f"{volume} has not been wiped or formatted yet")
+        return volume
+
+    async def _remove_inline(self, name: str) -> None:
+        volume = await self._volumes.find(name)
+        if volume and volume.kind == "inline":
+            volume = await self._volumes.find(name, fresh=True)
+        if volume and volume.kind == "inline":
+            await self._volumes.remove(volume)
+        elif not volume:
+            await self._volumes.drafts.drop(name)
+
+    async def _job(
+        self, operation: str, name: str, detail: str, work: Callable[[], Awaitable[R]]
+    ) -> R:
+        async def logged() -> R:
+            with logs.about(volume=name), metrics.operation(DRIVER, f"csi-{operation}"):
+                try:
+                    result = await work()
+                except Exception as error:
+                    logs.failure(log, f"cannot {operation}", error)
+                    raise
+                log.info("%s is done", operation)
+                return result
+
+        return await self.jobs.start(name, f"{operation} {detail}", logged)

@@ -1,0 +1,168 @@
+"""Putting a volume at the path that the kubelet names, and taking it away again."""
+
+import os
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+
+from dra.errors import Problem
+from dra.host import mounts, threads
+from dra.host.machine import Host
+from lvm import blocks, filesystems, sizes
+from lvm.csi.errors import AlreadyExists, FailedPrecondition, NotFound
+from lvm.report import Volume
+from lvm.volumes import Volumes
+
+
+@dataclass(frozen=True)
+class Access:
+    block: bool = False
+    fs_type: str = ""
+    """Empty means whatever the volume holds."""
+    options: tuple[str, ...] = ()
+    read_only: bool = False
+    sole: bool = False
+    """No other path may have the volume."""
+
+
+def passage_folder(state: Path) -> Path:
+    return state / "read-only"
+
+
+class Targets:
+    def __init__(self, host: Host, state: Path, volumes: Volumes) -> None:
+        self._host = host
+        self._passages = passage_folder(state)
+        self._volumes = volumes
+
+    async def publish(self, volume: Volume, target: Path, access: Access) -> None:
+        number = await self._volumes.activate(volume)
+        await mounts.release(self._host, self._passages / volume.name)
+        if present := mounts.at(self._host, target):
+            self._check_same(volume, number, present[-1], access)
+        elif access.sole and (others := self._mounts_of(volume, number)):
+            raise FailedPrecondition(
+                f"{volume} may have one user, and is in use at {others[0].path}"
+            )
+        elif access.block:
+            await self._bind_device(volume, target, access)
+        else:
+            await self._mount(volume, target, access)
+        if not access.block and not access.read_only:
+            await self._open_up(self._host.path(target))
+
+    async def unpublish(self, name: str, target: Path) -> None:
+        await mounts.release(self._host, self._passages / name)
+        await mounts.release(self._host, target)
+
+    def find(self, volume: Volume, path: Path) -> mounts.Mount | None:
+        """The volume's filesystem at `path`, or None where `path` is the device itself."""
+        number = self._volumes.number(volume)
+        if number is not None:
+            if blocks.number(self._host.path(path)) == number:
+                return None
+            if (present := mounts.at(self._host, path)) and present[-1].device == number:
+                return present[-1]
+        raise NotFound(f"{volume} is not published at {path}")
+
+    async def usage(self, path: Path) -> os.statvfs_result:
+        return await threads.call(lambda: os.statvfs(self._host.path(path)))
+
+    async def expand(self, volume: Volume, path: Path) -> None:
+        mount = self.find(volume, path)
+        await self._volumes.catch_up(volume)
+        if mount and mount.read_only:
+            passage = await self._open_passage(volume, mount.type, ())
+            await filesystems.grow(self._host, volume.device, mount.type, passage)
+            await mounts.release(self._host, passage)
+        elif mount:
+            await filesystems.grow(self._host, volume.device, mount.type, path)
+
+    def _check_same(self, volume: Volume, number: int, mount: mounts.Mount, access: Access) -> None:
+        there = blocks.number(self._host.path(mount.path)) if access.block else mount.device
+        if there != number:
+            raise AlreadyExists(f"{mount.path} holds something other than {volume} in that mode")
+        # TopoLVM did not always mount a block device read-only, so only filesystems are compared.
+        if not access.block and (
+            mount.read_only != access.read_only or access.fs_type not in ("", mount.type)
+        ):
+            mode = "read-only" if mount.read_only else "writable"
+            raise AlreadyExists(f"{volume} is already at {mount.path}, as {mode} {mount.type}")
+
+    def _mounts_of(self, volume: Volume, number: int) -> list[mounts.Mount]:
+        node = str(self._host.resolve(volume.device)).removeprefix("/dev")
+        return [one for one in mounts.table(self._host) if one.device == number or one.root == node]
+
+    async def _bind_device(self, volume: Volume, target: Path, access: Access) -> None:
+        if volume.label and volume.label.content != "block":
+            raise FailedPrecondition(
+                f"{volume} was made as a filesystem, so its free blocks may hold an earlier "
+                "tenant's data; use it with volumeMode: Filesystem"
+            )
+        point = self._host.path(target)
+        if not point.exists():
+            await self._host.change("mount-point-make", lambda: point.touch(mode=0o600))
+        options = ("bind", "ro") if access.read_only else ("bind",)
+        await mounts.mount(self._host, volume.device, target, options=options)
+
+    async def _mount(self, volume: Volume, target: Path, access: Access) -> None:
+        found = await self._filesystem(volume, access)
+        options = (*filesystems.mount_options(found), *access.options)
+        await self._make_folder(target)
+        if not access.read_only:
+            await mounts.mount(self._host, volume.device, target, type=found, options=options)
+            return
+        passage = await self._open_passage(volume, found, options)
+        # A read-only bind mount loses the flags that it is not given again.
+        kept = [flag for flag in options if flag in ("nosuid", "nodev", "noexec", "noatime")]
+        await mounts.mount(self._host, passage, target, options=("bind", "ro", *kept))
+        await mounts.release(self._host, passage)
+
+    async def _open_passage(self, volume: Volume, type: str, options: tuple[str, ...]) -> Path:
+        """A writable mount of our own. A filesystem mounted read-only would lock writers out."""
+        passage = self._passages / volume.name
+        await mounts.release(self._host, passage)
+        await self._make_folder(passage)
+        options = tuple(dict.fromkeys((*filesystems.mount_options(type), *options)))
+        await mounts.mount(self._host, volume.device, passage, type=type, options=options)
+        return passage
+
+    async def _filesystem(self, volume: Volume, access: Access) -> str:
+        found = await filesystems.probe(self._host, volume.device)
+        if found is None:
+            # TopoLVM formats at the first mount, so a PV of its making may never have had one.
+            if volume.label or not await self._volumes.is_blank(volume):
+                raise Problem(
+                    f"{volume} has no filesystem but may hold data, so it is not formatted; "
+                    f"repair it with fsck or, if it never held any, run mkfs on {volume.device}"
+                )
+            found = sizes.filesystem(access.fs_type)
+            await filesystems.make(self._host, volume.device, found)
+        if access.fs_type not in ("", found):
+            raise FailedPrecondition(
+                f"{volume} holds {found} and is not formatted again as {access.fs_type}; "
+                "correct the fsType of its PersistentVolume"
+            )
+        return found
+
+    async def _make_folder(self, path: Path) -> None:
+        point = self._host.path(path)
+
+        def make() -> None:
+            point.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            point.mkdir(mode=0o750)
+
+        if not point.exists():
+            await self._host.change("mount-point-make", make)
+
+    async def _open_up(self, root: Path) -> None:
+        """As with TopoLVM, any user may write to a new filesystem. A used one is left as it is."""
+        status = root.stat()
+        as_made = (stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid) == (0o755, 0, 0)
+        if as_made and await threads.call(lambda: _is_empty(root)):
+            await self._host.change("volume-chmod", lambda: root.chmod(0o2777))
+
+
+def _is_empty(root: Path) -> bool:
+    with os.scandir(root) as entries:
+        return all(entry.name == "lost+found" for entry in entries)

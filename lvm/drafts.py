@@ -1,0 +1,52 @@
+"""Notes about volumes that are still being made, and that nobody has been given yet.
+
+A note is synced before lvcreate, and its removal is synced before the volume is handed out. It is
+the only licence to format or wipe: a volume without one may hold data. A tag could say the same,
+but to take a tag off costs another run of lvm at every prepare.
+"""
+
+from pathlib import Path
+
+import msgspec
+
+from dra.host.machine import Host
+from lvm.report import Volume
+
+_VERSION = 1
+
+
+class Draft(msgspec.Struct, frozen=True):
+    birth: str
+    """As in the volume's tags."""
+    wiped: int = 0
+    """How many bytes are known to be zero, so that a wipe goes on where it stopped."""
+    version: int = _VERSION
+
+
+class Drafts:
+    def __init__(self, host: Host, state: Path) -> None:
+        self._host = host
+        self._folder = state / "unfinished-volumes"
+
+    def named(self, name: str) -> Draft | None:
+        try:
+            draft = msgspec.json.decode(self._path(name).read_bytes(), type=Draft)
+        except (FileNotFoundError, msgspec.DecodeError):
+            return None
+        return draft if draft.version == _VERSION else None
+
+    def of(self, volume: Volume) -> Draft | None:
+        draft = self.named(volume.name)
+        return draft if draft and volume.label and draft.birth == volume.label.birth else None
+
+    def names(self) -> set[str]:
+        return {path.name.rpartition(".json")[0] for path in self._folder.glob("*.json*")}
+
+    async def put(self, name: str, draft: Draft) -> None:
+        await self._host.write("draft-write", self._path(name), msgspec.json.encode(draft))
+
+    async def drop(self, name: str) -> None:
+        await self._host.remove("draft-remove", self._path(name))
+
+    def _path(self, name: str) -> Path:
+        return self._folder / f"{name}.json"

@@ -1,0 +1,139 @@
+"""The storage driver: device classes as DRA devices, with the CSI driver running beside them."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from dra.claim import Claim
+from dra.device import Inventory
+from dra.driver import Context, Driver, Finding, Folders
+from dra.errors import Problem
+from dra.host import threads
+from dra.host.machine import Host
+from dra.ledger import Record
+from dra.tasks import Changes
+from lvm import account, checks, metrics, offer, scratch, uevents
+from lvm.command import Lvm
+from lvm.config import StorageConfig
+from lvm.csi import succession
+from lvm.csi.plugin import Plugin
+from lvm.names import DRIVER
+from lvm.report import Report
+from lvm.scratch import Plan, Scratch
+from lvm.volumes import Volumes
+
+log = logging.getLogger(__name__)
+
+
+class StorageDriver(Driver[StorageConfig, Plan]):
+    name = DRIVER
+    config_type = StorageConfig
+    state_type = Plan
+
+    def __init__(self, context: Context, config: StorageConfig) -> None:
+        super().__init__(context, config)
+        self.volumes = Volumes(context.host, context.folders.state, lambda: self.config.value)
+        self._scratch = Scratch(context.host, context.folders.state, self.volumes, self.cdi)
+        self._csi = Plugin(context, self.config, self.volumes)
+
+    @classmethod
+    async def discover(
+        cls, host: Host, config: StorageConfig, held: Sequence[Record[Plan]]
+    ) -> Inventory:
+        report, error = Report(), ""
+        if host.recorded:
+            error = "volume groups cannot be read from a recording"
+        elif os.geteuid():
+            error = "volume groups were not read, because lvm needs root"
+        else:
+            try:
+                report = await Lvm(host, lambda: config).report()
+            except Problem as problem:
+                error = f"volume groups were not read: {problem}"
+        places = offer.locate(host, report)
+        return offer.inventory(config, report, places, held=_classes(held), error=error)
+
+    @classmethod
+    async def check(cls, host: Host, config: StorageConfig, folders: Folders) -> Sequence[Finding]:
+        return await checks.readiness(host, config)
+
+    @classmethod
+    async def audit(
+        cls, host: Host, config: StorageConfig, folders: Folders, held: Sequence[Record[Plan]]
+    ) -> Sequence[str]:
+        return await checks.audit(host, config, folders, held)
+
+    async def run(self) -> None:
+        with uevents.listening(self.volumes.survey.nudge):
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self.volumes.survey.run())
+                tasks.create_task(self._csi.run())
+                tasks.create_task(self._follow_config())
+                tasks.create_task(self._publish())
+
+    def plan(self, claim: Claim, previous: Plan | None) -> Plan:
+        return previous or scratch.plan(claim, self.inventory.value)
+
+    async def prepare(self, record: Record[Plan]) -> Mapping[str, Sequence[str]]:
+        return await self._scratch.prepare(record)
+
+    async def unprepare(self, uid: str, record: Record[Plan] | None) -> None:
+        await self._scratch.unprepare(uid)
+
+    async def traces(self) -> set[str]:
+        return self._scratch.traces()
+
+    def troubles(self) -> Sequence[str]:
+        return self._csi.troubles()
+
+    async def _follow_config(self) -> None:
+        """A new class usually comes with a new group, which may not have been seen yet."""
+        changes = Changes(self.config)
+        await anext(changes)
+        async for _ in changes:
+            self.volumes.survey.nudge()
+
+    async def _publish(self) -> None:
+        survey, csi = self.volumes.survey, self._csi
+        await survey.looked.get()
+        disks, places, said = None, {}, ""
+        async for _ in Changes(survey, self.config, csi.rival, csi.lasting.asked):
+            if (paths := offer.disks(survey.report)) != disks:
+                disks = paths
+                places = await threads.call(lambda: offer.locate(self.context.host, survey.report))
+            config, report, error = self.config.value, survey.report, str(survey.error or "")
+            if error != said and config.device_classes:
+                log.warning("%s", f"lvm gives no report: {error}" if error else "lvm answers again")
+                said = error
+            held = _classes(self.ledger.records.values())
+            found = offer.inventory(config, report, places, held=held, error=error)
+            self.inventory.set(replace(found, annotations=self._annotations(config, report, error)))
+            metrics.publish(self.context.node_name, config, report)
+
+    def _annotations(
+        self, config: StorageConfig, report: Report, error: str
+    ) -> dict[str, str] | None:
+        if not self._csi.has_storage():
+            return {}
+        rival, asked = self._csi.rival, self._csi.lasting.asked
+        if not rival.known:
+            return None
+        if rival.value:  # the capacity annotations are TopoLVM's to write
+            off = account.Account(account.VERSION, off=f"{rival.value}; {succession.CURE}")
+            return {account.ANNOTATION: account.encode(off)}
+        if asked.synced:
+            ours = offer.node_account(config, report, list(asked.items.values()), error)
+        elif trouble := asked.error or self._csi.error:
+            ours = account.Account(account.VERSION, off=str(trouble))
+        else:
+            return None
+        metrics.ORPHANS.set(len(ours.orphans))
+        capacities = offer.capacity_annotations(config, report, error)
+        return capacities | {account.ANNOTATION: account.encode(ours)}
+
+
+def _classes(held: Iterable[Record[Plan]]) -> Iterable[str]:
+    return (volume.device_class for record in held for volume in record.state.volumes)

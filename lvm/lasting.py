@@ -1,0 +1,166 @@
+"""Doing what this node's LogicalVolumes ask, and saying in their status how it went."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+import msgspec
+from msgspec.structs import replace
+
+from dra import logs, metrics, quantity
+from dra.errors import Invalid, Problem, explain
+from dra.kube.client import Kube
+from dra.kube.errors import ApiError
+from dra.kube.mirror import Mirror
+from dra.tasks import Changes, Signal
+from lvm.config import LVM_NAME, StorageConfig
+from lvm.logicalvolume import LOGICAL_VOLUMES, LogicalVolume, Status
+from lvm.names import DRIVER
+from lvm.persistent import VOLUMES
+from lvm.report import Volume
+from lvm.tags import Label
+from lvm.volumes import NoSpace, Order, Volumes
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 20
+
+
+class Lasting:
+    def __init__(
+        self, kube: Kube, node: str, config: Callable[[], StorageConfig], volumes: Volumes
+    ) -> None:
+        self._kube = kube
+        self._config = config
+        self._volumes = volumes
+        self._retry_at: dict[tuple[str, int], float] = {}
+        self.asked = Mirror(kube, LOGICAL_VOLUMES, fields=f"spec.nodeName={node}")
+
+    async def run(self) -> None:
+        """One task for each LogicalVolume that needs work, so a long wipe delays no other."""
+        busy: set[str] = set()
+        finished = Signal()
+
+        async def work(asked: LogicalVolume) -> None:
+            try:
+                await self.reconcile(asked)
+            finally:
+                busy.discard(asked.spec.volume_id)
+                finished.fire()
+
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.asked.run())
+            async for _ in Changes(
+                self.asked, self._volumes.survey, finished, every=_RETRY_SECONDS
+            ):
+                now = time.monotonic()
+                self._retry_at = {key: due for key, due in self._retry_at.items() if due > now}
+                for asked in self.asked.items.values():
+                    if asked.spec.volume_id not in busy and self._needs_work(asked):
+                        busy.add(asked.spec.volume_id)
+                        tasks.create_task(work(asked))
+
+    async def reconcile(self, asked: LogicalVolume) -> None:
+        with logs.about(volume=asked.spec.volume_id):
+            try:
+                with metrics.operation(DRIVER, asked.spec.intent.lower()):
+                    status = await self._carry_out(asked)
+            except Exception as error:
+                status = replace(
+                    asked.status,
+                    phase="NoSpace" if isinstance(error, NoSpace) else "Failed",
+                    message=explain(error)[:1024],
+                )
+                if status.message != asked.status.message:
+                    logs.failure(log, f"cannot {asked.spec.intent.lower()} the volume", error)
+            try:
+                await self._report(asked, status)
+                if status.phase in ("Ready", "Removed"):
+                    return
+            except ApiError as error:
+                log.warning("cannot report on the volume: %s", error)
+            self._retry_at[_attempt(asked)] = time.monotonic() + _RETRY_SECONDS
+
+    def _needs_work(self, asked: LogicalVolume) -> bool:
+        if _attempt(asked) in self._retry_at or asked.phase == "Removed":
+            return False
+        if asked.phase == "NoSpace" and asked.spec.intent == "Create":
+            return False  # final, because the controller now looks for another node
+        found = self._volumes.survey.report.named(asked.spec.volume_id)
+        if asked.phase == "Lost":
+            return bool(found)
+        if asked.phase == "Ready":
+            return len(found) != 1 or self._ready(asked, found[0]) != asked.status
+        return True
+
+    async def _carry_out(self, asked: LogicalVolume) -> Status:
+        spec = asked.spec
+        if not LVM_NAME.fullmatch(spec.volume_id):
+            raise Invalid(f"{spec.volume_id[:130]!r} is not the name of a logical volume")
+        volume = await self._volumes.find(spec.volume_id, fresh=True)
+        if volume and (reason := self._volumes.why_not_lasting(volume)):
+            raise Problem(reason)
+        if spec.intent == "Remove":
+            await self._remove(asked, volume)
+            return replace(asked.status, phase="Removed", message="", size="0")
+        if spec.intent == "Create":
+            owner = f"{spec.claim.namespace}/{spec.claim.name}" if spec.claim else ""
+            label = Label("lasting", owner, spec.content or "ext4")
+            order = Order(spec.volume_id, label, spec.device_class, asked.wanted, spec.option_class)
+            volume, _ = await self._volumes.provide(order)
+        elif volume and volume.size < asked.wanted:
+            made_as = volume.label.content if volume.label else None
+            await self._volumes.grow(volume, asked.wanted, block="block" in (spec.content, made_as))
+            volume = await self._volumes.find(spec.volume_id)
+        elif volume:
+            await self._volumes.remove_padding(volume.name)
+        if not volume:
+            message = f"there is no logical volume {spec.volume_id} on this node; see `lvs` there"
+            return replace(asked.status, phase="Lost", message=message)
+        return self._ready(asked, volume)
+
+    async def _remove(self, asked: LogicalVolume, volume: Volume | None) -> None:
+        name, group = asked.spec.volume_id, asked.status.volume_group
+        if not volume:
+            if group and group not in self._volumes.survey.report.groups:
+                raise Problem(f"volume group {group} is missing, and the volume may be in it")
+            await self._volumes.remove_padding(name)
+            await self._volumes.drafts.drop(name)
+            return
+        for other in self.asked.items.values():
+            if other.spec.volume_id == name and other.spec.intent != "Remove":
+                raise Problem(f"{volume} is kept, since {other.metadata.name} still names it")
+        if not volume.label:
+            pv = await self._kube.find(VOLUMES, asked.metadata.name)
+            if not pv or pv.location(self._config().domain) != (asked.spec.node_name, name):
+                raise Problem(f"{volume} is kept: it has neither our tags nor a PersistentVolume")
+        await self._volumes.remove(volume)
+        log.info("removed %s", volume)
+
+    def _ready(self, asked: LogicalVolume, volume: Volume) -> Status:
+        device_class = self._config().class_at(volume.place)
+        return Status(
+            phase="Ready",
+            message=self._volumes.survey.report.ailment(volume),
+            size=quantity.canonical(volume.size, binary=True),
+            device_class=device_class.name if device_class else "",
+            volume_group=volume.group,
+            observed_generation=asked.metadata.generation,
+        )
+
+    async def _report(self, asked: LogicalVolume, status: Status) -> None:
+        status = replace(status, observed_generation=asked.metadata.generation)
+        if status == asked.status:
+            return
+        fields = msgspec.structs.fields(Status)
+        patch = {
+            "metadata": {"uid": asked.metadata.uid},  # its name may be another node's by now
+            "status": {field.encode_name: getattr(status, field.name) for field in fields},
+        }
+        name = asked.metadata.name
+        self.asked.note(await self._kube.patch(LOGICAL_VOLUMES, name, patch, subresource="status"))
+
+
+def _attempt(asked: LogicalVolume) -> tuple[str, int]:
+    return asked.metadata.uid, asked.metadata.generation

@@ -1,0 +1,143 @@
+"""From the config and a report to what the node publishes. No I/O but reading sysfs."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from dra.device import Capacity, Device, Inventory, Topology, Withheld, device_name
+from dra.host.pci import Bus
+from dra.host.tree import Tree
+from lvm import account, capacity, sizes
+from lvm.config import DeviceClass, StorageConfig
+from lvm.logicalvolume import LogicalVolume
+from lvm.names import DEFAULT_CLASS, DEVICE_TYPE
+from lvm.report import Report, Volume
+
+
+def inventory(
+    config: StorageConfig,
+    report: Report,
+    topologies: Mapping[str, Topology],
+    *,
+    held: Iterable[str] = (),
+    error: str = "",
+) -> Inventory:
+    """`held` names the classes that claims are using, and `error` says why lvm gave no report."""
+    devices, withheld = [], []
+    in_use = set(held)
+    scratch = _bytes_by_place(volume for volume in report.volumes() if volume.kind == "scratch")
+    for one in config.device_classes:
+        if (lacking := capacity.absence(one, report)) and one.name not in in_use:
+            withheld.append(Withheld(one.name, DEVICE_TYPE, error or lacking))
+        else:
+            topology = topologies.get(one.volume_group, Topology())
+            devices.append(_device(one, _room(one, report, error), scratch[one.place], topology))
+    named = {one.volume_group for one in config.device_classes}
+    reason = "no entry of device-classes names this volume group"
+    withheld += [
+        Withheld(name, DEVICE_TYPE, reason, topologies.get(name, Topology()))
+        for name in sorted(report.groups.keys() - named)
+    ]
+    return Inventory(tuple(devices), tuple(withheld), notes=(error,) if error else ())
+
+
+def capacity_annotations(config: StorageConfig, report: Report, error: str = "") -> dict[str, str]:
+    """TopoLVM's: the bytes that a new volume could have."""
+    return {
+        config.domain.capacity_prefix + key: str(_room(one, report, error).available)
+        for one in config.device_classes
+        if not capacity.absence(one, report)
+        for key in ((one.name, DEFAULT_CLASS) if one.default else (one.name,))
+    }
+
+
+def node_account(
+    config: StorageConfig, report: Report, asked: Sequence[LogicalVolume], error: str = ""
+) -> account.Account:
+    names = {one.spec.volume_id for one in asked}
+    counted = _bytes_by_place(
+        volume
+        for volume in report.volumes()
+        if volume.name in names
+        or (volume.label and volume.kind == "padding" and volume.label.owner in names)
+        or volume.kind == "scratch"
+    )
+    classes = {}
+    for one in config.device_classes:
+        if not capacity.absence(one, report):
+            room = _room(one, report, error)
+            size = room.including(counted[one.place])
+            classes[one.name] = account.ClassAccount(size, room.step, one.default)
+    orphans = [
+        account.Orphan(volume.name, volume.group, volume.size, volume.label.owner)
+        for volume in report.volumes()
+        if volume.label and volume.kind == "lasting" and volume.name not in names
+    ]
+    return account.Account(account.VERSION, classes, tuple(orphans[: account.MAX_ORPHANS]))
+
+
+def disks(report: Report) -> dict[str, list[str]]:
+    """All of a report that `locate` depends on."""
+    return {name: [disk.path for disk in group.disks] for name, group in report.groups.items()}
+
+
+def locate(tree: Tree, report: Report) -> dict[str, Topology]:
+    """Each group's place in the machine, as far as its disks agree."""
+    if not report.groups:
+        return {}
+    bus = Bus(tree)
+    found = {}
+    for group, paths in disks(report).items():
+        names = [leaf for path in paths for leaf in _leaves(tree, tree.resolve(path).name)]
+        places = [bus.topology(bus.behind(f"/sys/class/block/{name}")) for name in names]
+        found[group] = Topology(
+            **{
+                field: values.pop()
+                for field in ("pci_address", "pcie_root", "numa_node")
+                if len(values := {getattr(place, field) for place in places}) == 1
+            }
+        )
+    return found
+
+
+def _leaves(tree: Tree, name: str) -> list[str]:
+    """The real disks under a device, which may be encrypted, multipath or RAID."""
+    below = tree.list(f"/sys/class/block/{name}/slaves")
+    return [leaf for one in below for leaf in _leaves(tree, one)] or [name]
+
+
+def _room(device_class: DeviceClass, report: Report, error: str) -> capacity.Room:
+    room = capacity.room(device_class, report)
+    return capacity.Room(room.balance, room.step, error or room.trouble)
+
+
+def _bytes_by_place(volumes: Iterable[Volume]) -> Counter[str]:
+    total: Counter[str] = Counter()
+    for volume in volumes:
+        total[volume.place] += volume.size
+    return total
+
+
+def _device(one: DeviceClass, room: capacity.Room, scratch: int, topology: Topology) -> Device:
+    size = Capacity(
+        room.including(scratch),
+        binary=True,
+        default=sizes.round_up(sizes.DEFAULT, room.step),
+        minimum=sizes.round_up(sizes.MINIMUM["ext4"], room.step),
+        step=room.step,
+    )
+    return Device(
+        name=device_name(one.name),
+        type=DEVICE_TYPE,
+        label=one.name,
+        attributes={
+            "class": one.name,
+            "default": one.default,
+            "volumeGroup": one.volume_group,
+            "thin": one.pool is not None,
+            "stripes": capacity.layout(one.options).stripes,
+        },
+        capacity={"size": size},
+        shared=True,
+        topology=topology,
+        unhealthy=room.trouble,
+    )

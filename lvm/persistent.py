@@ -1,0 +1,139 @@
+"""The API's objects for lasting storage, with the fields in use."""
+
+from typing import Any
+
+from dra import quantity
+from dra.kube.objects import Metadata, NodeSelector, Object, Resource, Struct
+from lvm.logicalvolume import ClaimReference
+from lvm.names import Domain
+
+
+class CsiSource(Struct, frozen=True):
+    driver: str
+    volume_handle: str = ""
+    fs_type: str = ""
+    volume_attributes: dict[str, str] = {}
+
+
+class _Affinity(Struct, frozen=True):
+    required: NodeSelector | None = None
+
+
+class VolumeSpec(Struct, frozen=True):
+    capacity: dict[str, str] = {}
+    csi: CsiSource | None = None
+    claim_ref: ClaimReference | None = None
+    node_affinity: _Affinity = _Affinity()
+    persistent_volume_reclaim_policy: str = "Retain"
+    volume_mode: str = "Filesystem"
+
+
+class _VolumeStatus(Struct, frozen=True):
+    phase: str = ""
+
+
+class PersistentVolume(Object, frozen=True):
+    spec: VolumeSpec = VolumeSpec()
+    status: _VolumeStatus = _VolumeStatus()
+
+    @property
+    def size(self) -> int:
+        return _storage(self.spec.capacity)
+
+    def location(self, domain: Domain) -> tuple[str, str] | None:
+        """Its node and its logical volume's name, if it is this driver's and names one node."""
+        csi, required = self.spec.csi, self.spec.node_affinity.required
+        if not csi or csi.driver != domain.name or not required:
+            return None
+        nodes = {
+            value
+            for term in required.node_selector_terms
+            for one in term.match_expressions
+            if one.key == domain.topology_key and one.operator == "In"
+            for value in one.values
+        }
+        return (nodes.pop(), csi.volume_handle) if len(nodes) == 1 else None
+
+
+class _Resources(Struct, frozen=True):
+    requests: dict[str, str] = {}
+    limits: dict[str, str] = {}
+
+
+class ClaimSpec(Struct, frozen=True):
+    access_modes: tuple[str, ...] = ()
+    resources: _Resources = _Resources()
+    storage_class_name: str | None = None
+    volume_name: str = ""
+    volume_mode: str = "Filesystem"
+    volume_attributes_class_name: str | None = None
+    selector: Any = None
+    data_source: Any = None
+    data_source_ref: Any = None
+
+    @property
+    def request(self) -> int:
+        return _storage(self.resources.requests)
+
+    @property
+    def limit(self) -> int:
+        return _storage(self.resources.limits)
+
+
+class ClaimStatus(Struct, frozen=True):
+    phase: str = ""
+    capacity: dict[str, str] = {}
+    allocated_resources: dict[str, str] = {}
+    allocated_resource_statuses: dict[str, str] = {}
+
+    @property
+    def size(self) -> int:
+        return _storage(self.capacity)
+
+    @property
+    def allocated(self) -> int:
+        return _storage(self.allocated_resources)
+
+
+class PersistentVolumeClaim(Object, frozen=True):
+    spec: ClaimSpec = ClaimSpec()
+    status: ClaimStatus = ClaimStatus()
+
+
+class _LabelValues(Struct, frozen=True):
+    key: str
+    values: tuple[str, ...] = ()
+
+
+class _TopologyTerm(Struct, frozen=True):
+    match_label_expressions: tuple[_LabelValues, ...] = ()
+
+
+class StorageClass(Object, frozen=True):
+    provisioner: str
+    parameters: dict[str, str] = {}
+    reclaim_policy: str = "Delete"
+    volume_binding_mode: str = "Immediate"
+    mount_options: tuple[str, ...] = ()
+    allowed_topologies: tuple[_TopologyTerm, ...] = ()
+
+    @property
+    def waits(self) -> bool:
+        return self.volume_binding_mode == "WaitForFirstConsumer"
+
+    def allows(self, node: Metadata) -> bool:
+        return not self.allowed_topologies or any(
+            all(node.labels.get(one.key) in one.values for one in term.match_label_expressions)
+            for term in self.allowed_topologies
+        )
+
+
+def _storage(amounts: dict[str, str]) -> int:
+    return quantity.parse(amounts.get("storage", "0"))
+
+
+VOLUMES = Resource("v1", "PersistentVolume", "persistentvolumes", PersistentVolume)
+VOLUME_CLAIMS = Resource(
+    "v1", "PersistentVolumeClaim", "persistentvolumeclaims", PersistentVolumeClaim
+)
+STORAGE_CLASSES = Resource("storage.k8s.io/v1", "StorageClass", "storageclasses", StorageClass)
