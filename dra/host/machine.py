@@ -71,7 +71,8 @@ class Host(Tree):
         async with self.step(step):
             if not (program := self.which(argv[0])):
                 raise ProgramMissing(f"{argv[0]} is not installed on the host")
-            enter = ("nsenter", "--target=1", "--mount", "--") if self.entered else ()
+            # lvm waits for udev on a semaphore, which only the host's IPC namespace has.
+            enter = ("nsenter", "--target=1", "--mount", "--ipc", "--") if self.entered else ()
             completed = await programs.execute(
                 (*enter, program, *argv[1:]),
                 name=step,
