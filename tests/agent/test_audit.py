@@ -1,0 +1,32 @@
+from agent.audit import abandoned, overbooked
+from dra.claim import Allocation, Claim
+from dra.kube.resources import DeviceCapacity, SliceDevice
+
+DEVICES = {("n/nic", "eth1"): SliceDevice("eth1", capacity={"bandwidth": DeviceCapacity("1G")})}
+
+
+def claim(name, megabits=None, *, device="eth1", admin=False):
+    share = (name, {"bandwidth": megabits * 10**6}) if megabits else (None, {})
+    return Claim(name, "web", name, (Allocation("net", "n/nic", device, *share, admin),))
+
+
+def test_shares_that_fit_are_no_fault_however_often_they_are_listed():
+    claims = [claim("a", 500), claim("b", 500), claim("watcher", admin=True)]
+    assert list(overbooked(claims * 2, DEVICES)) == []
+
+
+def test_shares_beyond_the_capacity_are_named():
+    (fault,) = overbooked([claim("a", 500), claim("b", 600)], DEVICES)
+    assert fault == "n/nic/eth1 has bandwidth 1G, but 1100M is held by web/a, web/b"
+
+
+def test_a_whole_device_with_a_second_holder_is_named():
+    (fault,) = overbooked([claim("a"), claim("b", 1)], DEVICES)
+    assert "handed out whole, and also to others: web/a, web/b" in fault
+
+
+def test_a_record_is_abandoned_if_its_claim_is_gone_or_has_other_devices():
+    held = [claim("kept"), claim("gone"), claim("moved")]
+    gone, moved = abandoned(held, {"kept": claim("kept"), "moved": claim("moved", device="eth2")})
+    assert "web/gone" in gone
+    assert "web/moved is in the ledger with other devices" in moved
