@@ -45,7 +45,8 @@ class Watch:
     async def _follow_sysfs(self) -> None:
         event = Signal()
         with uevents.watching(event) as notified:
-            async for _ in Changes(event, self._config, every=RESCAN_SECONDS if notified else 5):
+            every = RESCAN_SECONDS if notified else RESCAN_SECONDS / 6
+            async for _ in Changes(event, self._config, every=every):
                 look = partial(survey.take, self._host, self._config.value.gpus)
                 self._survey.set(await threads.call(look))
 

@@ -4,7 +4,7 @@ import atexit
 import functools
 import os
 import shutil
-import tarfile
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -30,7 +30,7 @@ RECORDINGS = {
     "procfs": ("procfs/sys-subset", "", ""),
 }
 # Thousands of files that nothing reads.
-_UNREAD = ("/caches/", "_links/", "/system/memory/", "/cache/index", "/power/", "/msi_irqs/")
+_UNREAD = ("caches", "*_links", "system/memory", "cache/index*", "power", "msi_irqs")
 
 
 def hardware(name):
@@ -46,9 +46,10 @@ def recording(name):
     folder = Path(tempfile.mkdtemp(prefix=f"drayard-{name}-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     archive, inner, place = RECORDINGS[name]
-    with tarfile.open(hardware(f"{archive}.tar.gz")) as tar:
-        members = (one for one in tar if not any(part in one.name for part in _UNREAD))
-        tar.extractall(folder / "archive", members, filter="fully_trusted")
+    (folder / "archive").mkdir()
+    unread = [f"--exclude={pattern}" for pattern in _UNREAD]
+    command = ["tar", "-xmzf", hardware(f"{archive}.tar.gz"), "--no-same-owner", *unread]
+    subprocess.run(command, cwd=folder / "archive", check=True)
     root = folder / "root"
     (root / place).parent.mkdir(parents=True, exist_ok=True)
     (folder / "archive" / inner).rename(root / place)
