@@ -1,0 +1,75 @@
+"""Where `drayard flavor` and `drayard image` get flavors: files, or else the cluster."""
+
+import asyncio
+from collections.abc import Sequence
+
+import click
+
+from dra.errors import Invalid
+from dra.kube.objects import NODES
+from dra.kube.resources import SLICES
+from drayard.cli import options
+from drayard.cli.output import remark
+from drayard.flavors import catalog, derive, flavor, region
+from drayard.flavors.flavor import Flavor
+from gpu.parameters import DRIVER
+
+flags = options.together(
+    click.option(
+        "--flavors",
+        "files",
+        metavar="FILE",
+        multiple=True,
+        help="Saved flavors or OpenStack's flavor list, instead of the cluster. Repeatable.",
+    ),
+    click.option("--region", "region_file", metavar="FILE", help="A Region document to apply."),
+    options.cluster,
+)
+choice = options.together(
+    click.option("--flavor", "wanted", metavar="ID", required=True, help="Its id, or its name."),
+    click.option("--gpu-vendor", metavar="NAME", help="Heed only this vendor's GPUs."),
+)
+
+
+def read(
+    *,
+    files: Sequence[str],
+    region_file: str | None,
+    kubeconfig: str | None,
+    context: str | None,
+    selector: str = "",
+) -> tuple[list[Flavor], region.Region | None]:
+    """All flavors, and the Region that is still to be applied to them."""
+    flavors, regions = [], []
+    for name in files:
+        found = options.read_documents(name, limit=catalog.MAX_BYTES)
+        listed, own = catalog.parse(found, source=name, remark=remark)
+        flavors += listed
+        regions += own
+    if region_file:
+        found = options.read_documents(region_file) or [None]
+        regions += [region.parse(one, source=region_file) for one in found]
+    if len(regions) > 1:
+        raise Invalid(f"{len(regions)} Regions are given, and only one can apply")
+    if not files:
+        flavors = asyncio.run(_derived(kubeconfig, context, selector))
+    elif regions and not flavors:
+        flavors = regions[0].own_flavors()
+    return catalog.merged(flavors), next(iter(regions), None)
+
+
+def one(flavors: Sequence[Flavor], rules: region.Region | None, wanted: str) -> Flavor:
+    found = flavor.find(flavors, wanted)
+    offered = rules.applied([found], lambda _: None) if rules else [found]
+    if not offered:
+        raise Invalid(f"the Region does not offer the flavor {found.id}")
+    return offered[0]
+
+
+async def _derived(kubeconfig: str | None, context: str | None, selector: str) -> list[Flavor]:
+    from dra.kube.client import connect  # slow to import, and files do not need it
+
+    async with connect(kubeconfig, context) as kube:
+        nodes = await kube.list(NODES, labels=selector)
+        slices = await kube.list(SLICES, fields=f"spec.driver={DRIVER}")
+    return derive.derive(nodes, slices, remark)
