@@ -19,7 +19,13 @@ command_argument = click.argument("command", nargs=-1, required=True, type=click
 bare_option = click.option("--bare", is_flag=True, help="Do not install Drayard.")
 
 
+def _require_root() -> None:
+    if os.geteuid() != 0:
+        raise LabError("the lab makes namespaces and installs packages, so run it as root")
+
+
 def _call(command: Sequence[Word]) -> int:
+    _require_root()
     environment = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
     return SANDBOX.call(
         command, environment | {"DRAYARD_LAB": "1", "KUBECONFIG": str(layout.KUBECONFIG)}
@@ -33,8 +39,14 @@ def _move_inside() -> None:
 
 
 def _start(command: Sequence[str], *, bare: bool) -> NoReturn:
+    _require_root()
+    for folder in (layout.CHECKOUT, layout.CACHE):
+        if any(map(folder.is_relative_to, ("/run", "/var/lib", "/var/log"))):
+            raise LabError(
+                f"the nodes have a /run and a /var of their own; move {folder} elsewhere"
+            )
+    tools.install_for_lab()
     with SANDBOX.running(stay=not command):
-        tools.install(for_tests=False)
         build.build()
         if status := _call([sys.executable, "-m", "lab", "boot", *(["--bare"] if bare else [])]):
             sys.exit(status)
@@ -46,16 +58,19 @@ def _start(command: Sequence[str], *, bare: bool) -> NoReturn:
 @click.group()
 def lab() -> None:
     """A throwaway Kubernetes cluster that runs Drayard, in private namespaces on this machine."""
-    if os.geteuid() != 0:
-        raise LabError("the lab makes namespaces and installs packages, so run it as root")
     ours = [layout.BIN, Path(sys.executable).parent]
     os.environ["PATH"] = ":".join(map(str, [*ours, os.environ["PATH"], "/usr/sbin", "/sbin"]))
 
 
 @lab.command()
-def setup() -> None:
+@click.option("--no-root", is_flag=True, help="Only what `make check` needs.")
+def setup(no_root: bool) -> None:
     """Install all that the lab and the tests need."""
-    tools.install(for_tests=True)
+    if no_root:
+        tools.install_without_root()
+    else:
+        _require_root()
+        tools.install_for_tests()
 
 
 @lab.command(context_settings=TAKES_A_COMMAND)
@@ -76,6 +91,7 @@ def up(bare: bool) -> None:
 @lab.command()
 def down() -> None:
     """Take the running lab down."""
+    _require_root()
     SANDBOX.stop()
 
 

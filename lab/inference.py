@@ -18,7 +18,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from lab.programs import wait_for
+from lab.programs import LabError, wait_for
 
 HOST = "192.0.2.1"
 """Where pods reach a process that runs in the lab."""
@@ -75,11 +75,8 @@ class Prometheus:
         with _DIRECT.open(f"{self.url}/api/v1/query?{urlencode({'query': query})}") as answer:
             return list(json.load(answer)["data"]["result"])
 
-    def _scrapes(self) -> bool:
-        try:
-            return bool(self.query('up{job="traffic"} == 1'))
-        except OSError:
-            return False
+    def wait_for(self, query: str) -> None:
+        wait_for(f"Prometheus to have {query}", lambda: self.query(query))
 
 
 @contextmanager
@@ -110,6 +107,7 @@ class Handler(BaseHTTPRequestHandler):
 def prometheus(
     address: str = "127.0.0.1", *, scrape: str = "250ms", jobs: Sequence[Mapping[str, Any]] = ()
 ) -> Iterator[Prometheus]:
+    """It answers at once, and makes its first scrape some five seconds later."""
     traffic, registry = Traffic(), CollectorRegistry()
     registry.register(traffic)
 
@@ -130,12 +128,22 @@ def prometheus(
             "prometheus",
             f"--web.listen-address={listen}",
             "--log.level=error",
-            "--scrape.discovery-reload-interval=100ms",
+            "--config.file=prometheus.yml",
+            "--storage.tsdb.path=data",
         ]
         with subprocess.Popen(command, cwd=folder) as process:
             try:
                 running = Prometheus(f"http://{listen}", traffic)
-                wait_for("Prometheus's first scrape", running._scrapes)
+                wait_for("Prometheus to start", lambda: _answers(process, running))
                 yield running
             finally:
                 process.kill()
+
+
+def _answers(process: subprocess.Popen[bytes], running: Prometheus) -> bool:
+    if process.poll() is not None:
+        raise LabError(f"Prometheus ended with status {process.returncode}")
+    try:
+        return bool(running.query("vector(1)"))
+    except OSError:
+        return False

@@ -27,7 +27,9 @@ def isolated() -> Iterator[None]:
         try:
             run("mount", "--make-rprivate", "/")
             run("mount", "-t", "tmpfs", "tmpfs", "/run")
+            run("mount", "--mkdir", "--rbind", "/sys/fs/cgroup", "/run/cgroup")
             run("mount", "-t", "sysfs", "sysfs", "/sys")
+            run("mount", "--move", "/run/cgroup", "/sys/fs/cgroup")
             run("ip", "link", "set", "lo", "up")
             yield
         finally:

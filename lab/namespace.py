@@ -5,6 +5,7 @@ import re
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
+from urllib.parse import quote
 
 from lab import layout
 from lab.images import BUSYBOX
@@ -57,12 +58,16 @@ class Namespace:
         for kind, name in reversed(owned):
             self.delete(kind, name, wait=False)
         pods = self.kube.resource("pods").path(self.name)
+        on_no_real_node = ",".join(f"spec.nodeName!={node}" for node in layout.NODES)
 
         def no_pod_is_left() -> bool:
             names = [pod["metadata"]["name"] for pod in self.list("pods")]
             if names:
-                # Not 0, with which a pod is gone before its claims are unprepared.
+                # With no grace a pod is gone before its claims are unprepared. With any, it waits
+                # for a kubelet, which a Node that a test made up does not have.
                 self.kube.request("DELETE", pods, {"gracePeriodSeconds": 1})
+                path = f"{pods}?fieldSelector={quote(on_no_real_node)}"
+                self.kube.request("DELETE", path, {"gracePeriodSeconds": 0})
             assert not names, names
             return True
 

@@ -2,11 +2,12 @@
 
 import hashlib
 import shutil
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from lab import debian
-from lab.layout import BIN, CACHE
+from lab.layout import BIN, CACHE, CHECKOUT
 from lab.programs import LabError, run, say, side_by_side
 
 KUBERNETES_VERSION = "1.34.3"
@@ -15,13 +16,14 @@ KUBERNETES = ("kube-apiserver", "kube-scheduler", "kube-controller-manager", "ku
 SYSTEM_PACKAGES = (
     *("iproute2", "iputils-ping", "iperf3", "ethtool", "util-linux", "procps", "openssl"),
     *("lvm2", "thin-provisioning-tools", "xfsprogs", "e2fsprogs", "kmod", "cpio"),
-    *("buildah", "mmdebstrap"),
+    *("buildah", "mmdebstrap", "git"),
 )
-TEST_PACKAGES = ("chromium", "fonts-dejavu-core", "gcc", "libc6-dev", "git")
+TEST_PACKAGES = ("chromium", "fonts-dejavu-core", "gcc", "libc6-dev")
 
 STABLE = CACHE / "trixie"
 TESTING = CACHE / "forky"
 PROMETHEUS = CACHE / "prometheus"
+WHEELS = CACHE / "wheels"
 UDEV = CACHE / "udev"
 CNI_PLUGINS = TESTING / "usr/lib/cni"
 
@@ -39,41 +41,71 @@ def once(folder: Path, recipe: object, fill: Callable[[Path], object]) -> Path:
     return folder
 
 
-def install(*, for_tests: bool) -> None:
+def install_for_lab() -> None:
     debian.release()
-    BIN.mkdir(parents=True, exist_ok=True)
-    side_by_side(lambda: _system(for_tests), lambda: _unpacked(for_tests), lambda: _from_conda(for_tests))
+    side_by_side(lambda: _system(SYSTEM_PACKAGES), _for_nodes, _kubernetes)
 
 
-def _system(for_tests: bool) -> None:
-    debian.install(SYSTEM_PACKAGES + (TEST_PACKAGES if for_tests else ()))
+def install_for_tests() -> None:
+    debian.release()
+    packages = SYSTEM_PACKAGES + TEST_PACKAGES
+    side_by_side(lambda: _system(packages), _for_nodes, _kubernetes, _prometheus, _wheels)
+    _provide("grpcurl", ("grpcurl",), "grpcurl")
+
+
+def install_without_root() -> None:
+    """What the tests that need no root run."""
+    side_by_side(_helm, _prometheus)
+
+
+def _system(packages: Sequence[str]) -> None:
+    debian.install(packages)
     debian.install_at_least("qemu-system-x86", "1:8")  # the first that emulates SR-IOV
 
 
-def _unpacked(for_tests: bool) -> None:
-    def fetch(folder: Path, suite: str, *packages: str) -> None:
-        once(folder, (suite, packages), lambda into: debian.unpack(suite, packages, into))
+def _unpack(folder: Path, suite: str, *packages: str) -> None:
+    once(folder, (suite, packages), lambda into: debian.unpack(suite, packages, into))
 
-    fetch(STABLE, "trixie", "etcd-server", "busybox-static", "linux-image-amd64>")
+
+def _for_nodes() -> None:
+    _unpack(STABLE, "trixie", "etcd-server", "busybox-static", "linux-image-amd64>")
     # Only Debian's testing release has a containerd with NRI and CDI on, and plugins for CNI 1.1.
-    fetch(TESTING, "forky", "containerd", "containernetworking-plugins")
+    _unpack(TESTING, "forky", "containerd", "containernetworking-plugins")
     # For the VM alone: installing it would start a udevd on this machine.
-    fetch(UDEV, debian.release(), "udev")
+    _unpack(UDEV, debian.release(), "udev")
     _link(STABLE / "usr/bin" / name for name in ("etcd", "busybox"))
     _link(TESTING / "usr/bin" / name for name in ("containerd", "containerd-shim-runc-v2", "ctr"))
-    if for_tests:
-        # Installing it would start a server. conda-forge's is years old and has no promtool.
-        fetch(PROMETHEUS, "trixie", "prometheus", "promtool")
-        _link(PROMETHEUS / "usr/bin" / name for name in ("prometheus", "promtool"))
 
 
-def _from_conda(for_tests: bool) -> None:
+def _prometheus() -> None:
+    """Unpacked, because installing it would start a server. conda-forge's has no promtool."""
+    programs = ("prometheus", "promtool")
+    if not all(map(shutil.which, programs)):
+        _unpack(PROMETHEUS, "trixie", *programs)
+        _link(PROMETHEUS / "usr/bin" / name for name in programs)
+
+
+def _kubernetes() -> None:
     parts = (f"kubernetes-{part}={KUBERNETES_VERSION}" for part in ("server", "node", "client"))
     _provide("kubernetes", KUBERNETES, *parts)
     _provide("runc", ("runc",), "runc")
+    _helm()
+
+
+def _helm() -> None:
     _provide("helm", ("helm",), "kubernetes-helm")
-    if for_tests:
-        _provide("grpcurl", ("grpcurl",), "grpcurl")
+
+
+def _wheels() -> None:
+    """For the test that installs the package, inside a lab that reaches no index."""
+    lock = CHECKOUT / "requirements.lock"
+
+    def download(folder: Path) -> None:
+        say(f"downloading the wheels of {lock.name} and hatchling into {folder}")
+        for wanted in (("-r", lock), ("hatchling",)):
+            run(sys.executable, "-m", "pip", "download", "--dest", folder, *wanted)
+
+    once(WHEELS, (lock.read_text(), sys.version_info[:2]), download)
 
 
 def _provide(group: str, programs: tuple[str, ...], *packages: str) -> None:
@@ -99,6 +131,7 @@ def _provide(group: str, programs: tuple[str, ...], *packages: str) -> None:
 
 
 def _link(programs: Iterable[Path]) -> None:
+    BIN.mkdir(parents=True, exist_ok=True)
     for program in programs:
         link = BIN / program.name
         if link.resolve() != program.resolve():
