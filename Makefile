@@ -26,7 +26,7 @@ check: tools ## the linters, the type checker and the tests that need no root
 	@$(MAKE) $(PAIR) lint unit
 
 test: setup ## all of the checks and tests (root)
-	@$(MAKE) $(PAIR) cluster local
+	@$(MAKE) $(PAIR) cluster lint local
 
 bench: setup ## the benchmarks; BENCH=NAME runs one (root)
 	@$(IN_LAB) sh -ec 'for name in $(BENCH); do echo "== $$name"; python -m lab.bench.$$name; done'
@@ -56,7 +56,7 @@ lint: $(VENV)
 unit: $(VENV)
 	$(PYTEST) -m "not root and not cluster"
 
-local: lint
+local: $(VENV)
 	$(PYTEST) -m "not cluster"
 
 # The VM is one emulated machine with two of each device, so its tests run one at a time. Those on

@@ -38,7 +38,8 @@ def build() -> None:
     ]
     buildah(
         *("build", "--isolation=chroot", "--pull-never", "--layers", f"--build-arg=BASE={BASE}"),
-        *(*lent, "--ignorefile", layout.CHECKOUT / "deploy/Containerfile.dockerignore"),
+        *lent,
+        f"--ignorefile={layout.CHECKOUT}/deploy/Containerfile.dockerignore",
         *("--file", layout.CHECKOUT / "deploy/Containerfile", "--tag", NAME, layout.CHECKOUT),
     )
     shutil.rmtree(_OUTPUT, ignore_errors=True)

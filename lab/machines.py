@@ -88,7 +88,7 @@ class VirtualMachine(Machine):
                     raise LabError(f"{self.name} hung up during `{quoted(command)}`")
                 reply += chunk
         stdout, status, stderr, _ = reply.decode(errors="replace").split(marker)
-        return subprocess.CompletedProcess(command, int(status), stdout, stderr)
+        return subprocess.CompletedProcess(quoted(command), int(status), stdout, stderr)
 
 
 @dataclass(frozen=True)

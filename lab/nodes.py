@@ -155,7 +155,7 @@ def start_in_namespaces(node: Machine, store: Path, groups: list[Path]) -> None:
     # The node's cgroup namespace must start from its own cgroup, so join that first.
     join = "".join(f"echo $$ >{shlex.quote(str(group / 'cgroup.procs'))}; " for group in own)
     private = ["--mount", "--net", "--pid", "--uts", "--ipc", "--cgroup", "--fork", "--mount-proc"]
-    boot = ["unshare", *private, "bash", layout.SCRIPTS / "namespace-node", node.folder]
+    boot = ["unshare", *private, "bash", f"{layout.SCRIPTS}/namespace-node", str(node.folder)]
     with node.service("boot").log.open("w") as log:
         unshare = subprocess.Popen(
             ["sh", "-ec", f'{join}exec "$@"', "sh", *boot],

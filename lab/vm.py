@@ -157,7 +157,9 @@ def reset() -> None:
 
 def set_link(nic: str, *, up: bool) -> None:
     """Pull a NIC's cable, or plug it in again."""
-    commands = {"qmp_capabilities": {}, "set_link": {"name": nic, "up": up}}
+    # The guest's names do not follow the order of the PCIe roots.
+    side = int(GUEST.read(f"/sys/class/net/{nic}/device/numa_node"))
+    commands = {"qmp_capabilities": {}, "set_link": {"name": f"eth{side + 1}", "up": up}}
     with socket.socket(socket.AF_UNIX) as monitor:
         monitor.connect(MONITOR)
         messages = map(json.loads, monitor.makefile())
