@@ -1,0 +1,1 @@
+"""Address pools: their arithmetic, and who holds which address."""

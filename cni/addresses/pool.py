@@ -1,0 +1,97 @@
+"""A network's address pool, as the config file states it."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from ipaddress import ip_address, ip_network
+from typing import Any
+
+from cni.addresses import spans
+from cni.addresses.spans import Span
+from dra.errors import Invalid
+from dra.schema import Section
+
+MAX_COUNTED = 10**9
+"""A larger pool is published as this large: a quantity cannot hold the size of a /64."""
+
+
+class Range(Section, frozen=True, dict=True):
+    subnet: str
+    node: str = ""
+    gateway: str = ""
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        whole = spans.parse(str(ip_network(self.subnet)))
+        if self.gateway and ip_address(self.gateway).version != whole.version:
+            raise ValueError(f"the gateway {self.gateway} is not of the family of {self.subnet}")
+        for text in (*self.include, *self.exclude):
+            if spans.without([spans.parse(text)], [whole]):
+                raise ValueError(f"{text} is not inside the subnet {self.subnet}")
+
+    @cached_property
+    def usable(self) -> list[Span]:
+        subnet = ip_network(self.subnet)
+        reserved = [*self.exclude, *filter(None, [self.gateway])]
+        if subnet.num_addresses > 2:
+            reserved += map(str, [subnet[0], subnet[-1]] if subnet.version == 4 else [subnet[0]])
+        wanted = self.include or (self.subnet,)
+        return spans.without(map(spans.parse, wanted), map(spans.parse, reserved))
+
+
+class Route(Section, frozen=True):
+    dst: str
+    gw: str = ""
+
+    def __post_init__(self) -> None:
+        version = ip_network(self.dst).version
+        if self.gw and ip_address(self.gw).version != version:
+            raise ValueError(f"the gateway {self.gw} is not of the family of {self.dst}")
+
+
+class Pool(Section, frozen=True):
+    ranges: tuple[Range, ...]
+    routes: tuple[Route, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.ranges:
+            raise ValueError("ranges is empty; give one subnet at least")
+        if len({bool(one.node) for one in self.ranges}) > 1:
+            raise ValueError("give every range a node, or none for a pool of the whole cluster")
+
+    @property
+    def cluster_wide(self) -> bool:
+        return not self.ranges[0].node
+
+    def families(self, node: str) -> dict[int, list[Span]]:
+        """What `node` may hand out, by IP version. An interface gets one address of each."""
+        found: dict[int, list[Span]] = {}
+        for one in self._ranges(node):
+            found.setdefault(ip_network(one.subnet).version, []).extend(one.usable)
+        return dict(sorted(found.items()))
+
+    def capacity(self, node: str, taken: Iterable[str] = ()) -> int:
+        """How many interfaces it can serve, with the addresses in `taken` set aside."""
+        holes = [spans.parse(address) for address in taken]
+        sizes = [spans.size(spans.without(one, holes)) for one in self.families(node).values()]
+        return min(*sizes, MAX_COUNTED) if sizes else 0
+
+    def ipam(self, node: str, addresses: Iterable[str]) -> dict[str, Any]:
+        """The config by which the `static` plugin gives an interface these addresses."""
+        entries = []
+        for address in addresses:
+            span = spans.parse(address)
+            homes = (one for one in self._ranges(node) if any(map(span.overlaps, one.usable)))
+            if not (home := next(homes, None)):
+                raise Invalid(f"the pool has lost {address} since it was taken; recreate the pod")
+            entry = {"address": f"{address}/{ip_network(home.subnet).prefixlen}"}
+            entries.append(entry | ({"gateway": home.gateway} if home.gateway else {}))
+        routes = [
+            {"dst": route.dst} | ({"gw": route.gw} if route.gw else {})
+            for route in self.routes
+            if ip_network(route.dst).version in self.families(node)
+        ]
+        return {"type": "static", "addresses": entries, "routes": routes}
+
+    def _ranges(self, node: str) -> list[Range]:
+        return [one for one in self.ranges if one.node in ("", node)]

@@ -1,0 +1,1 @@
+"""Putting a plan's interfaces into a sandbox, and taking them out again."""

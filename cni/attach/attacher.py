@@ -1,0 +1,218 @@
+"""Keeping each claim's interfaces in the sandbox of its pod, and in no other.
+
+NRI events only say when to look. What to do follows from the ledger, the journal and the live
+sandboxes alone, so a missed event, a restart and a retry all take the same path.
+"""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Collection
+
+from cni import DRIVER
+from cni.attach import gate, health
+from cni.attach.journal import Entry, Journal
+from cni.attach.pods import Pods
+from cni.attach.reports import Reports
+from cni.attach.wiring import Wiring
+from cni.claims.plan import Plan
+from cni.nri.sandbox import Sandbox
+from dra import logs, metrics
+from dra.cdi import Specs
+from dra.errors import Problem, explain
+from dra.host.machine import Host
+from dra.ledger import Ledger, Record
+from dra.tasks import Changes, Signal
+
+log = logging.getLogger(__name__)
+
+_FIRST_RETRY_SECONDS = 2
+_LAST_RETRY_SECONDS = 30
+
+
+class Attacher:
+    def __init__(
+        self,
+        host: Host,
+        *,
+        ledger: Ledger[Plan],
+        journal: Journal,
+        cdi: Specs,
+        wiring: Wiring,
+        pods: Pods,
+        reports: Reports,
+    ) -> None:
+        self._host = host
+        self._ledger = ledger
+        self._journal = journal
+        self._cdi = cdi
+        self._wiring = wiring
+        self._pods = pods
+        self._reports = reports
+        self._tasks: asyncio.TaskGroup | None = None
+        self._workers: dict[str, asyncio.Event] = {}
+        self._followers: dict[str, asyncio.Task[None]] = {}
+        self._busy: set[str] = set()
+        self._settled = Signal()
+        self._ending: set[str] = set()
+        self._failures: dict[str, str] = {}
+        self.lent = health.LentNics(host)
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as self._tasks:
+                self.wake_all()
+                await asyncio.Future()
+        finally:
+            self._tasks = None
+
+    def wake_all(self) -> None:
+        self.wake({*self._ledger.records, *self._journal.uids})
+
+    def wake(self, uids: Collection[str]) -> None:
+        if not self._tasks or not self._pods.known:
+            return
+        for uid in uids:
+            self._busy.add(uid)
+            if uid not in self._workers:
+                self._workers[uid] = asyncio.Event()
+                self._tasks.create_task(self._work(uid), name=f"attach {uid}")
+            self._workers[uid].set()
+
+    async def settle(self, uids: Collection[str], deadline: float) -> None:
+        """Wake these claims, and wait until each has had one try. They go on past the deadline."""
+        self.wake(uids)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout_at(deadline):
+                async for _ in Changes(self._settled):
+                    if self._busy.isdisjoint(uids):
+                        return
+
+    def is_attached(self, uid: str, sandbox: Sandbox) -> bool:
+        entry = self._journal.entries.get(uid)
+        return entry is not None and entry.done and entry.sandbox.id == sandbox.id
+
+    def failure(self, uid: str) -> str | None:
+        """Why the last try failed, unless another is under way."""
+        return None if uid in self._busy else self._failures.get(uid)
+
+    def holder(self, uid: str) -> Sandbox | None:
+        """The sandbox that has the claim's interfaces, or is to get them."""
+        record, entry = self._ledger.records.get(uid), self._journal.entries.get(uid)
+        if uid in self._ending:
+            return None
+        if entry and self._pods.is_live(entry.sandbox):
+            return entry.sandbox
+        return self._pods.first_of(record.claim) if record and record.state.complete else None
+
+    def begin(self, uid: str) -> None:
+        self._ending.discard(uid)
+        self.wake([uid])
+
+    async def end(self, uid: str) -> None:
+        """Call this under the claim's lock."""
+        self._ending.add(uid)
+        await self.converge(uid)
+        await self._journal.drop(uid)  # one that is damaged, or the draft of a killed write
+        self._reports.forget(uid)
+        self._pods.forget(uid)
+        self._ending &= {*self._ledger.records, *self._journal.uids}
+        if uid in self._workers:
+            self._workers[uid].set()
+
+    async def converge(self, uid: str) -> None:
+        """One try, under the claim's lock."""
+        record, sandbox = self._ledger.records.get(uid), self.holder(uid)
+        entry = self._journal.entries.get(uid)
+        if uid in self._journal.damaged and record and not entry:
+            entry = await self._wiring.presumed(record, sandbox)
+        if entry and sandbox and self.is_attached(uid, sandbox) and await self._is_sound(entry):
+            await self._open(entry)
+            return
+        await self._detach(uid, entry)
+        if record and (sandbox := self.holder(uid)):
+            await self._open(await self._attach(record, sandbox))
+
+    async def _work(self, uid: str) -> None:
+        woken, pause = self._workers[uid], _FIRST_RETRY_SECONDS
+        try:
+            while True:
+                woken.clear()
+                await self._try(uid)
+                if woken.is_set():
+                    continue
+                self._busy.discard(uid)
+                self._settled.fire()
+                record = self._ledger.records.get(uid)
+                vacant = record and uid not in self._ending and uid not in self._journal.entries
+                if uid not in self._failures and not vacant:
+                    return
+                try:
+                    await asyncio.wait_for(woken.wait(), pause)
+                except TimeoutError:
+                    pause = min(pause * 2, _LAST_RETRY_SECONDS)
+                    if record and vacant and uid not in self._failures and uid not in self._ending:
+                        # A pod that joins a prepared claim causes no prepare.
+                        await self._pods.ask_about(record.claim)
+        finally:
+            del self._workers[uid]
+            self._busy.discard(uid)
+            self._failures.pop(uid, None)
+
+    async def _try(self, uid: str) -> None:
+        record = self._ledger.records.get(uid)
+        with logs.about(driver=DRIVER, **(record.claim.log_fields if record else {"claim": uid})):
+            try:
+                async with self._ledger.lock(uid):
+                    await self.converge(uid)
+                self._failures.pop(uid, None)
+            except Exception as error:
+                if self._failures.get(uid) != explain(error):
+                    logs.failure(log, "cannot set up or remove the pod's interfaces", error)
+                self._failures[uid] = explain(error)
+                if record and (sandbox := self.holder(uid)):
+                    self._reports.failed(record.claim, sandbox, explain(error))
+
+    async def _attach(self, record: Record[Plan], sandbox: Sandbox) -> Entry:
+        uid = record.claim.uid
+        try:
+            with metrics.operation(DRIVER, "attach"):
+                entry = await self._wiring.attach(record, sandbox)
+        except Exception:
+            try:
+                await self._detach(uid, self._journal.entries.get(uid))
+            except (Problem, OSError) as error:
+                logs.failure(log, "cannot undo a failed attach yet", error)
+            raise
+        log.info("attached %s", ", ".join(wire.attachment.if_name for wire in entry.wires))
+        return entry
+
+    async def _detach(self, uid: str, entry: Entry | None) -> None:
+        if self._cdi.path(uid).exists():
+            await self._cdi.remove(uid)
+        if follower := self._followers.pop(uid, None):
+            follower.cancel()
+            await asyncio.wait([follower])
+        if entry:
+            with metrics.operation(DRIVER, "detach"):
+                await self._wiring.detach(entry)
+
+    async def _is_sound(self, entry: Entry) -> bool:
+        """Once the gate is open a container may be running, and it is not disturbed."""
+        if self._cdi.path(entry.uid).exists():
+            return True
+        try:
+            await self._wiring.check(entry)
+        except Problem as error:
+            log.warning("the pod's interfaces are made anew: %s", error)
+            return False
+        return True
+
+    async def _open(self, entry: Entry) -> None:
+        if not self._cdi.path(entry.uid).exists():
+            await self._cdi.write(entry.uid, gate.edits(self._host, entry))
+        self._reports.attached(entry)
+        following = entry.uid in self._followers and not self._followers[entry.uid].done()
+        if self._tasks and not following and health.lent_by(entry):
+            follower = self._tasks.create_task(self.lent.follow(entry), name=f"follow {entry.uid}")
+            self._followers[entry.uid] = follower

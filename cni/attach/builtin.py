@@ -1,0 +1,103 @@
+"""The links that no reference plugin makes: a VF's, a bond and a VXLAN."""
+
+from ipaddress import ip_address, ip_interface, ip_network
+from socket import AF_INET, AF_INET6
+
+from cni.attach import moving, namespaces, vfs
+from cni.claims import settings
+from cni.claims.plan import Attachment
+from cni.claims.settings import Settings
+from cni.discovery.survey import Watch
+from cni.runtime import result as results
+from cni.runtime.chain import Json
+from dra.host import netlink
+from dra.host.machine import Host
+
+_NO_DUPLICATE_DETECTION = 0x02
+_SCOPE_LINK = 253
+
+
+async def make(host: Host, watch: Watch, attachment: Attachment, netns: str) -> None:
+    keys = settings.of(attachment.chain, attachment.runtime_config)
+    if attachment.chain.kind == "vxlan":
+        await _make_vxlan(host, attachment, keys, netns)
+        return
+    is_bond = attachment.chain.kind == "bond"
+    # Such a bond sends from one address, which the spoof check must allow on every member.
+    one_mac = is_bond and (keys.mode, keys.fail_over_mac) != ("active-backup", 1)
+    for port, name in zip(attachment.ports, attachment.port_names, strict=True):
+        link = port.taken
+        if port.vf:
+            mac = keys.mac.lower() or (attachment.ports[0].taken if one_mac else link).mac
+            link = await vfs.set_up(host, watch, port, mac=mac, vlan=keys.vlan)
+        await moving.lend(host, link, netns, name)
+    if is_bond:
+        await _make_bond(host, attachment, keys, netns)
+
+
+async def configure(host: Host, attachment: Attachment, netns: str, ipam: Json) -> Json:
+    """Raise the link with what IPAM gave. Gives the result that a plugin would have."""
+    name, given = attachment.if_name, results.parse(ipam)
+    mtu = settings.of(attachment.chain, attachment.runtime_config).mtu
+    gateways = {ip_address(ip.gateway).version: ip.gateway for ip in given.ips or () if ip.gateway}
+
+    def raise_link(session: netlink.Session) -> str:
+        (link,) = session.link("get", ifname=name)
+        index = link["index"]
+        session.link("set", index=index, state="up", **({"mtu": mtu} if mtu else {}))
+        for address in (ip_interface(ip.address) for ip in given.ips or ()):
+            flags = {"flags": _NO_DUPLICATE_DETECTION} if address.version == 6 else {}
+            prefix = address.network.prefixlen
+            session.addr("add", index=index, address=str(address.ip), prefixlen=prefix, **flags)
+        for route in given.routes or ():
+            target = ip_network(route.dst, strict=False)
+            gateway = route.gw or gateways.get(target.version)
+            more = {"gateway": gateway, "priority": route.priority, "table": route.table}
+            if not gateway:
+                more["scope"] = _SCOPE_LINK
+            family = AF_INET if target.version == 4 else AF_INET6
+            given_keys = {key: value for key, value in more.items() if value is not None}
+            session.route("append", family=family, dst=str(target), oif=index, **given_keys)
+        return str(session.link("get", index=index)[0].get_attr("IFLA_ADDRESS"))
+
+    mac = await netlink.change(host, "link-configure", raise_link, netns=netns)
+    return ipam | {
+        "cniVersion": attachment.chain.versions[-1],
+        "interfaces": [{"name": name, "mac": mac, "sandbox": netns}],
+        "ips": [ip | {"interface": 0} for ip in ipam.get("ips") or ()],
+    }
+
+
+async def _make_vxlan(host: Host, attachment: Attachment, keys: Settings, netns: str) -> None:
+    group = "vxlan_group" if ip_address(keys.remote).version == 4 else "vxlan_group6"
+    # Made from the host, so that its UDP socket is the host's while the link is the pod's.
+    with namespaces.descriptor(host, netns) as into:
+        link = {
+            "ifname": attachment.if_name,
+            "kind": "vxlan",
+            "net_ns_fd": into,
+            "vxlan_id": keys.id,
+            "vxlan_link": attachment.ports[0].link.index,
+            "vxlan_port": keys.port,
+            group: keys.remote,
+        }
+        await netlink.change(host, "vxlan-add", lambda session: session.link("add", **link))
+
+
+async def _make_bond(host: Host, attachment: Attachment, keys: Settings, netns: str) -> None:
+    def bond(session: netlink.Session) -> None:
+        session.link(
+            "add",
+            ifname=attachment.if_name,
+            kind="bond",
+            bond_mode=settings.BOND_MODES.index(keys.mode),
+            bond_miimon=keys.miimon,
+            bond_fail_over_mac=keys.fail_over_mac,
+            bond_xmit_hash_policy=settings.HASH_POLICIES.index(keys.xmit_hash_policy),
+        )
+        names = (attachment.if_name, *attachment.port_names)
+        master, *members = (session.link("get", ifname=name)[0]["index"] for name in names)
+        for member in members:
+            session.link("set", index=member, master=master)
+
+    await netlink.change(host, "bond-add", bond, netns=netns)

@@ -1,0 +1,56 @@
+"""The health of NICs that are inside pods, where the host's own events do not reach."""
+
+import asyncio
+import contextlib
+from collections.abc import Mapping, Sequence
+
+from cni.attach import moving, namespaces
+from cni.attach.journal import Entry
+from cni.discovery.links import Link
+from dra.host import netlink, threads
+from dra.host.machine import Host
+from dra.tasks import Latest
+
+_BREATH_SECONDS = 0.2
+"""A pod that may change its links must not be able to keep the agent busy."""
+
+
+def lent_by(entry: Entry) -> list[Link]:
+    """A VF is left out: its health is its NIC's, which stays on the host."""
+    moved = (wire.attachment for wire in entry.wires if wire.attachment.moves)
+    return [port.link for attachment in moved for port in attachment.ports if not port.vf]
+
+
+class LentNics:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self.faults: Latest[Mapping[str, str]] = Latest({})
+        """By device name."""
+
+    async def follow(self, entry: Entry) -> None:
+        """Until it is cancelled. It keeps the namespace alive, so cancel it before a detach."""
+        host, lent = self._host, lent_by(entry)
+        with contextlib.ExitStack() as stack:
+            if not (netns := stack.enter_context(namespaces.held(host, entry.sandbox.netns))):
+                return
+            stack.callback(self._set, lent, {})
+            events = await threads.call(
+                lambda: netlink.Subscription(netlink.LINKS), netns=host.path(netns)
+            )
+            stack.callback(events.close)
+            while True:
+                inside = await namespaces.links_in(host, netns)
+                self._set(lent, {one.id: _fault(moving.among(inside, one)) for one in lent})
+                await events.receive()
+                await asyncio.sleep(_BREATH_SECONDS)
+
+    def _set(self, lent: Sequence[Link], faults: Mapping[str, str]) -> None:
+        ids = {link.id for link in lent}
+        others = {device: fault for device, fault in self.faults.value.items() if device not in ids}
+        self.faults.set(others | {device: fault for device, fault in faults.items() if fault})
+
+
+def _fault(link: Link | None) -> str:
+    if not link:
+        return "it is gone from its pod"
+    return "" if link.carrier else "it has no carrier"

@@ -1,0 +1,46 @@
+"""A sandbox's network namespace, which may vanish at any time."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from cni.discovery import survey
+from cni.discovery.links import Link
+from dra.host import threads
+from dra.host.machine import Host
+
+HOSTS = "/proc/self/ns/net"
+
+
+def boot_id(host: Host) -> str:
+    return host.read("/proc/sys/kernel/random/boot_id") or ""
+
+
+def is_live(host: Host, netns: str) -> bool:
+    """Whether it is a namespace, and not the host's. An unmounted one leaves a plain file."""
+    try:
+        found, own = host.path(netns).stat(), Path(HOSTS).stat()
+    except OSError:
+        return False
+    return found.st_dev == own.st_dev and found.st_ino != own.st_ino
+
+
+@contextlib.contextmanager
+def descriptor(host: Host, netns: str) -> Iterator[int]:
+    with host.path(netns).open("rb") as file:
+        yield file.fileno()
+
+
+@contextlib.contextmanager
+def held(host: Host, netns: str) -> Iterator[str]:
+    """Keeps it alive, and gives a path that outlasts the runtime's; empty if it is gone."""
+    with contextlib.ExitStack() as stack:
+        path = ""
+        with contextlib.suppress(OSError):
+            path = f"/proc/{os.getpid()}/fd/{stack.enter_context(descriptor(host, netns))}"
+        yield path if is_live(host, path) else ""
+
+
+async def links_in(host: Host, netns: str) -> list[Link]:
+    return await threads.call(survey.all_links, netns=host.path(netns)) if netns else []

@@ -1,0 +1,87 @@
+"""Telling a claim's owner how its interfaces are doing, without holding up the pod."""
+
+import logging
+from typing import NoReturn
+
+from cni import DRIVER
+from cni.attach.journal import Entry
+from cni.nri.sandbox import Sandbox
+from cni.runtime import result as results
+from dra import status
+from dra.claim import Allocation, Claim
+from dra.driver import Context
+from dra.kube import events
+from dra.kube import resources as api
+from dra.kube.errors import ApiError, Unavailable
+from dra.kube.objects import PODS, Metadata
+from dra.tasks import Backoff, Changes, Signal
+
+log = logging.getLogger(__name__)
+
+FAILED = "NetworkAttachFailed"
+
+
+class Reports:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._added = Signal()
+        self._due: dict[str, tuple[Claim, list[api.DeviceStatus], Sandbox, str]] = {}
+        self._last: dict[str, object] = {}
+
+    def attached(self, entry: Entry) -> None:
+        devices = []
+        for wire in entry.wires:
+            name, result = wire.attachment.if_name, results.parse(wire.result)
+            addresses = tuple(dict.fromkeys(result.addresses(name)))[: status.MAX_ADDRESSES]
+            data = api.NetworkData(name, addresses, result.mac(name))
+            ready = _ready("True", "Attached", f"{name} is in the pod {entry.sandbox.name}")
+            devices += [_status(one, ready, data) for one in wire.attachment.allocations]
+        self._add(entry.record.claim, devices, entry.sandbox, "")
+
+    def failed(self, claim: Claim, sandbox: Sandbox, reason: str) -> None:
+        ready = _ready("False", FAILED, reason[:2000])
+        self._add(claim, [_status(one, ready, None) for one in claim.allocations], sandbox, reason)
+
+    def forget(self, uid: str) -> None:
+        self._due.pop(uid, None)
+        self._last.pop(uid, None)
+
+    async def run(self) -> NoReturn:
+        changes, backoff = Changes(self._added), Backoff()
+        while True:
+            await anext(changes)
+            while self._due:
+                uid = next(iter(self._due))
+                claim, devices, sandbox, failure = report = self._due.pop(uid)
+                if failure:
+                    pod = Metadata(sandbox.name, namespace=sandbox.namespace, uid=sandbox.pod_uid)
+                    await self._context.events.send(PODS, pod, FAILED, f"claim {claim}: {failure}")
+                try:
+                    await status.report(self._context.kube, DRIVER, claim, devices)
+                    backoff.reset()
+                except Unavailable:
+                    if uid in self._last:
+                        self._due.setdefault(uid, report)
+                    await backoff.pause()
+                except ApiError as error:
+                    log.warning("cannot write the status of claim %s: %s", claim, error)
+
+    def _add(
+        self, claim: Claim, devices: list[api.DeviceStatus], sandbox: Sandbox, failure: str
+    ) -> None:
+        gist = (sandbox.id, failure, [one.network_data for one in devices])
+        if self._last.get(claim.uid) != gist:
+            self._last[claim.uid] = gist
+            self._due[claim.uid] = claim, devices, sandbox, failure
+            self._added.fire()
+
+
+def _ready(value: str, reason: str, message: str) -> api.Condition:
+    return api.Condition("Ready", value, reason, message, events.now())
+
+
+def _status(
+    allocation: Allocation, ready: api.Condition, data: api.NetworkData | None
+) -> api.DeviceStatus:
+    key = (allocation.pool, allocation.device, allocation.share_id)
+    return api.DeviceStatus(DRIVER, *key, conditions=(ready,), network_data=data)

@@ -1,0 +1,52 @@
+"""Holding a link in a pod to its share, in both directions.
+
+Only what is sent can be queued, so what arrives is first sent through an ifb link.
+"""
+
+from dra.device import digest
+from dra.host import netlink
+from dra.host.machine import Host
+
+_ROOT, _CLASS, _INGRESS = 0x10000, 0x10001, 0xFFFF0000
+_ALL_PROTOCOLS = 0x0003
+_BURST_SECONDS = 0.01
+_MIN_BURST_BYTES = 96 << 10  # tbf must otherwise cut up the 64 KiB packets of segment offload
+_QUEUE_SECONDS = 0.05
+
+
+def ifb_of(name: str) -> str:
+    return f"ifb-{digest(name)}"
+
+
+async def limit(host: Host, netns: str, name: str, bits_per_second: int) -> None:
+    def shape(session: netlink.Session) -> None:
+        session.link("add", ifname=ifb_of(name), kind="ifb", txqlen=1000, state="up")
+        link, ifb = (session.link("get", ifname=one)[0]["index"] for one in (name, ifb_of(name)))
+        for index in (link, ifb):
+            _queue(session, index, bits_per_second // 8)
+        session.tc("add", "ingress", link, _INGRESS)
+        session.tc(
+            "add-filter",
+            "u32",
+            link,
+            parent=_INGRESS,
+            protocol=_ALL_PROTOCOLS,
+            prio=1,
+            keys=["0x0/0x0+0"],
+            target=_CLASS,
+            action={"kind": "mirred", "direction": "egress", "action": "redirect", "ifindex": ifb},
+        )
+
+    # One step, since a link that is half shaped is deleted like any other.
+    await netlink.change(host, "shape", shape, netns=netns)
+
+
+def _queue(session: netlink.Session, index: int, rate: int) -> None:
+    burst = max(int(rate * _BURST_SECONDS), _MIN_BURST_BYTES)
+    if rate < 2**32:
+        limit = burst + int(rate * _QUEUE_SECONDS)
+        session.tc("add", "tbf", index, _ROOT, rate=rate, burst=burst, limit=limit)
+    else:  # pyroute2's tbf has no 64-bit rate
+        session.tc("add", "htb", index, _ROOT, default=_CLASS & 0xFFFF)
+        sizes = {"burst": burst, "cburst": burst, "quantum": _MIN_BURST_BYTES}
+        session.tc("add-class", "htb", index, _CLASS, parent=_ROOT, rate=rate, **sizes)

@@ -1,0 +1,71 @@
+"""A network's VLAN: one link on the host, made for its first pod and removed after its last."""
+
+import errno
+from collections import defaultdict
+from collections.abc import Iterable
+
+from cni.attach.journal import Entry
+from cni.claims.plan import Attachment
+from cni.discovery.links import OUR_VLANS, Survey
+from dra.device import digest
+from dra.host import netlink
+from dra.host.machine import Host
+from dra.tasks import Locks
+
+
+def link_name(attachment: Attachment, survey: Survey) -> str:
+    """The host's own link for that VLAN, if it has one. The kernel allows no second."""
+    parent, tag = attachment.ports[0].link, attachment.shared_vlan
+    for link in survey.links:
+        if (link.kind, link.lower, link.tag) == ("vlan", parent.index, tag):
+            return link.name
+    return OUR_VLANS + digest(f"{parent.id} {tag}")
+
+
+def ours(attachment: Attachment) -> str | None:
+    name = str(attachment.chain.main.get("master", ""))
+    return name if attachment.shared_vlan and name.startswith(OUR_VLANS) else None
+
+
+class SharedVlans:
+    def __init__(self, host: Host, entries: Iterable[Entry]) -> None:
+        self._host = host
+        self._lock = Locks()
+        self._users: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
+        for entry in entries:
+            for wire in entry.wires:
+                if name := ours(wire.attachment):
+                    self._users[name].add((entry.uid, wire.attachment.if_name))
+
+    async def join(self, uid: str, attachment: Attachment) -> None:
+        if not (name := ours(attachment)):
+            return
+
+        def add(session: netlink.Session) -> None:
+            if not self._host.exists(f"/sys/class/net/{name}"):
+                parent, tag = attachment.ports[0].link.index, attachment.shared_vlan
+                session.link("add", ifname=name, kind="vlan", link=parent, vlan_id=tag)
+            # With an address of its own on the VLAN, the host could be reached from there.
+            if self._host.exists(ipv6 := f"/proc/sys/net/ipv6/conf/{name}/disable_ipv6"):
+                self._host.path(ipv6).write_text("1")
+            session.link("set", ifname=name, state="up")
+
+        async with self._lock(name):
+            self._users[name].add((uid, attachment.if_name))
+            await netlink.change(self._host, "vlan-add", add)
+
+    async def leave(self, uid: str, attachment: Attachment) -> None:
+        if not (name := ours(attachment)):
+            return
+        async with self._lock(name):
+            self._users[name].discard((uid, attachment.if_name))
+            if self._users[name]:
+                return
+            del self._users[name]
+            try:
+                await netlink.change(
+                    self._host, "vlan-delete", lambda session: session.link("del", ifname=name)
+                )
+            except netlink.Refused as error:
+                if error.code != errno.ENODEV:
+                    raise

@@ -1,0 +1,194 @@
+"""One claim's interfaces into one sandbox and out again. Both survive a kill at any step."""
+
+import contextlib
+
+from msgspec.structs import replace
+
+from cni.addresses import spans
+from cni.attach import builtin, moving, namespaces, shaping, vfs, vlans
+from cni.attach.journal import Entry, Journal, Wire
+from cni.claims.plan import Attachment, Plan, Port
+from cni.config import Config
+from cni.discovery import rdma
+from cni.discovery.links import Survey
+from cni.discovery.survey import Watch
+from cni.nri.sandbox import Sandbox
+from cni.runtime import result as results
+from cni.runtime.chain import BUILT_IN
+from cni.runtime.verbs import Target, Verbs
+from dra.errors import Problem, explain
+from dra.host.machine import Host
+from dra.ledger import Record
+from dra.tasks import Latest, Locks
+
+
+class Wiring:
+    def __init__(
+        self, host: Host, config: Latest[Config], watch: Watch, verbs: Verbs, journal: Journal
+    ) -> None:
+        self._host = host
+        self._config = config
+        self._watch = watch
+        self._verbs = verbs
+        self._journal = journal
+        self._sandbox_lock = Locks()  # CNI allows one operation at a time for a container
+        self._boot = namespaces.boot_id(host)
+        self._vlans = vlans.SharedVlans(host, journal.entries.values())
+
+    async def attach(self, record: Record[Plan], sandbox: Sandbox) -> Entry:
+        """After a failure the journal holds an entry that is not done, for `detach` to undo."""
+        attachments = record.state.attachments
+        async with self._sandbox_lock(sandbox.id), self._verbs.apart_from_gc():
+            # DEL deletes by name, so a name that is taken must stop us before anything is noted.
+            present = {one.name for one in await namespaces.links_in(self._host, sandbox.netns)}
+            for name in present.intersection(name for one in attachments for name in one.names):
+                raise Problem(f"ifName: the pod already has an interface {name}; choose another")
+            moves = any(one.moves for one in attachments)
+            survey = await (self._watch.refresh() if moves else self._watch.survey.get())
+            wires = [await self._wire(_as_now(one, survey), survey) for one in attachments]
+            entry = Entry(record, sandbox, self._boot, tuple(wires))
+            await self._journal.put(entry)
+            try:
+                for number, wire in enumerate(wires):
+                    wires[number] = await self._add(entry, wire)
+            except Exception:
+                self._journal.entries[entry.uid] = replace(entry, wires=tuple(wires))
+                raise
+            entry = replace(entry, wires=tuple(wires), done=True)
+            await self._journal.put(entry)
+            return entry
+
+    async def detach(self, entry: Entry) -> None:
+        """Each interface gets its turn. Those that fail stay in the journal."""
+        left, failures = [], []
+        netns = entry.sandbox.netns if entry.boot == self._boot else ""
+        with namespaces.held(self._host, netns) as held:
+            async with self._sandbox_lock(entry.sandbox.id), self._verbs.apart_from_gc():
+                if entry.done and held:  # or a kill would leave it looking whole
+                    await self._note(replace(entry, done=False))
+                for wire in reversed(entry.wires):
+                    try:
+                        await self._delete(entry, wire, held)
+                    except (Problem, OSError) as error:
+                        left.append(wire)
+                        failures.append(f"{wire.attachment.if_name}: {explain(error)}")
+        if left:
+            await self._note(replace(entry, wires=tuple(reversed(left)), done=False))
+            raise Problem("; ".join(failures))
+        await self._journal.drop(entry.uid)
+
+    async def check(self, entry: Entry) -> None:
+        async with self._sandbox_lock(entry.sandbox.id):
+            for wire in entry.wires:
+                await self._verbs.check(wire.attachment.chain, target_of(entry, wire), wire.result)
+
+    async def presumed(self, record: Record[Plan], sandbox: Sandbox | None) -> Entry:
+        """What a journal entry that cannot be read may have said."""
+        survey = await self._watch.survey.get()
+        wires = [await self._wire(one, survey) for one in record.state.attachments]
+        unknown = Sandbox(record.claim.uid, record.claim.namespace, "", "", netns="")
+        return Entry(record, sandbox or unknown, self._boot, tuple(wires))
+
+    async def _note(self, entry: Entry) -> None:
+        """A full disk must not keep a NIC in a pod."""
+        self._journal.entries[entry.uid] = entry
+        with contextlib.suppress(OSError):
+            await self._journal.put(entry)
+
+    async def _wire(self, attachment: Attachment, survey: Survey) -> Wire:
+        chain, ports = await self._verbs.negotiate(attachment.chain), attachment.ports
+        arguments = attachment.runtime_config
+        if ports and chain.kind not in BUILT_IN:
+            link = ports[0].link
+            parent = vlans.link_name(attachment, survey) if attachment.shared_vlan else link.name
+            chain = chain.with_main(**{"device" if attachment.moves else "master": parent})
+            if link.topology.pci_address and not attachment.moves:
+                arguments = arguments | {"deviceID": link.topology.pci_address}
+        # RDMA bypasses the kernel's queues, so a mere share of a NIC does not get it.
+        own = (port.taken for port in ports if port.vf or (port.whole and not _is_pinned(port)))
+        nodes = tuple(node for link in own for node in rdma.nodes_of(self._host, link.name))
+        return Wire(replace(attachment, chain=chain, runtime_config=arguments), None, nodes)
+
+    async def _add(self, entry: Entry, wire: Wire) -> Wire:
+        attachment, netns = wire.attachment, entry.sandbox.netns
+        chain, target, result = attachment.chain, target_of(entry, wire), None
+        await self._vlans.join(entry.uid, attachment)
+        if chain.kind in BUILT_IN:
+            await builtin.make(self._host, self._watch, attachment, netns)
+            ipam = await self._verbs.ipam(chain, "ADD", target)
+            result = await builtin.configure(self._host, attachment, netns, ipam)
+        result = await self._verbs.add(chain, target, result)
+        self._check_counted(attachment, results.parse(result).addresses(attachment.if_name))
+        for name, rate in attachment.limits:
+            await shaping.limit(self._host, netns, name, rate)
+        return replace(wire, result=result)
+
+    def _check_counted(self, attachment: Attachment, addresses: list[str]) -> None:
+        for address in {one.partition("/")[0] for one in addresses} - set(attachment.addresses):
+            for pooled, network in self._config.value.pooled():
+                if pooled.overlaps(spans.parse(address)):
+                    raise Problem(
+                        f"{attachment.if_name}: its IPAM plugin gave it {address}, which belongs "
+                        f"to the pool of the network {network}; exclude that range from one of them"
+                    )
+
+    async def _delete(self, entry: Entry, wire: Wire, netns: str) -> None:
+        attachment, host = wire.attachment, self._host
+        chain, inside = attachment.chain, await namespaces.links_in(host, netns)
+        link = next((one for one in inside if one.name == attachment.if_name), None)
+        if chain.kind == "host-device" and link:
+            link = moving.among([link], attachment.ports[0].link)
+        target = target_of(entry, wire)
+        if not (netns and namespaces.is_live(host, target.netns)):
+            target = replace(target, netns="")
+        made = [one for one in inside if one.name in map(shaping.ifb_of, attachment.port_names)]
+        made += [link] if link and link.kind == chain.kind in BUILT_IN else []
+        try:
+            gone = not (link and target.netns)
+            await self._verbs.delete(chain, target, wire.result, link_is_gone=gone)
+        finally:
+            for one in made:
+                await moving.delete(host, one, netns)
+            for port in attachment.ports if attachment.moves else ():
+                await self._recover(port, netns, rebooted=entry.boot != self._boot)
+        await self._vlans.leave(entry.uid, attachment)
+
+    async def _recover(self, port: Port, netns: str, *, rebooted: bool) -> None:
+        if rebooted:
+            return
+        await moving.take_back(self._host, port.taken, netns)
+        if port.vf:
+            await vfs.reset(self._host, self._watch, port)
+        elif link := await moving.on_host(self._host, self._watch, port.link):
+            await moving.restore(self._host, link, port.link)
+        await self._watch.refresh()  # the next claim may be planned at once
+
+
+def target_of(entry: Entry, wire: Wire) -> Target:
+    sandbox, attachment = entry.sandbox, wire.attachment
+    args = {
+        "K8S_POD_NAMESPACE": sandbox.namespace,
+        "K8S_POD_NAME": sandbox.name,
+        "K8S_POD_UID": sandbox.pod_uid,
+        "K8S_POD_INFRA_CONTAINER_ID": sandbox.id,
+    }
+    return Target(sandbox.id, sandbox.netns, attachment.if_name, args, attachment.runtime_config)
+
+
+def _as_now(attachment: Attachment, survey: Survey) -> Attachment:
+    """Since the plan was made, a NIC may have been renamed, or taken into use by the host."""
+    ports = []
+    for port in attachment.ports:
+        link, taken = survey.find(port.link.id), survey.find(port.taken.id)
+        if not link or not taken:
+            raise Problem(
+                f"{port.taken.name} is gone from the host; the pod starts once it is back"
+            )
+        if attachment.moves and taken.host_use:
+            raise Problem(f"{taken.name} cannot move into the pod, since {taken.host_use}")
+        ports.append(replace(port, link=link, vf=taken if port.vf else None))
+    return replace(attachment, ports=tuple(ports))
+
+
+def _is_pinned(port: Port) -> bool:
+    return not port.terms or bool(port.terms.pinned)

@@ -1,0 +1,1 @@
+"""From a claim to a plan, in pure functions. Nothing here imports pyroute2."""

@@ -1,0 +1,83 @@
+"""What a claim's author, who is not root, may write. Whatever is not listed here is refused.
+
+Keys that name a NIC or an id pass here, and are held against the allocation in `planner`.
+"""
+
+import re
+from collections.abc import Collection, Mapping
+
+from cni.claims.parameters import Layer
+from cni.runtime.chain import LIST_KEYS, Json
+from dra.errors import Invalid
+from dra.schema import suggest
+
+Extra = Mapping[str, Collection[str]]
+
+_LINK = ("ipam", "dns", "capabilities")
+MAIN_PLUGINS = {
+    "macvlan": (*_LINK, "master", "mode", "mtu", "mac"),
+    "ipvlan": (*_LINK, "master", "mode", "mtu"),
+    "vlan": (*_LINK, "master", "vlanId", "mtu"),
+    "host-device": (*_LINK, "master", "device"),
+    "vxlan": (*_LINK, "master", "id", "mtu"),
+    "sriov": (*_LINK, "master", "vlan", "mtu", "mac"),
+    "bond": (*_LINK, "vlan", "mtu", "mode", "miimon", "xmitHashPolicy", "failOverMac"),
+}
+CHAINED_PLUGINS = {"tuning": ("capabilities", "mac", "mtu", "txQLen", "sysctl"), "sbr": ()}
+IPAM_PLUGINS = {
+    "static": ("addresses", "routes", "dns"),
+    "host-local": ("ranges", "subnet", "rangeStart", "rangeEnd", "gateway", "routes"),
+    "dhcp": (),
+}
+_CAPABILITIES = ("mac", "ips")
+# In ipvlan's other modes the host routes the pod's packets, onto any of its interfaces.
+_MODES = {"macvlan": ("bridge", "private", "vepa", "passthru"), "ipvlan": ("l2",)}
+_OWN_SYSCTL = re.compile(r"net\.ipv[46]\.(conf|neigh)\.IFNAME\.[a-z0-9_]+")
+_CURE = "an operator can set it in a DeviceClass or a network, or allow it under cni.allow"
+
+
+def check(layer: Layer, extra: Extra, *, source: str) -> None:
+    _check_keys(layer.config, (*LIST_KEYS, "plugins"), f"{source}: config.")
+    _check_keys(layer.runtime_config, _CAPABILITIES, f"{source}: runtimeConfig.")
+    for number, plugin in enumerate(layer.plugins):
+        where = f"{source}: config.plugins[{number}]."
+        _check_plugin(plugin, MAIN_PLUGINS | CHAINED_PLUGINS, extra, where)
+        if plugin.get("ipam"):
+            _check_plugin(plugin["ipam"], IPAM_PLUGINS, extra, f"{where}ipam.")
+        _check_values(plugin, extra.get(plugin["type"], ()), where)
+
+
+def _check_plugin(plugin: Json, known: Extra, extra: Extra, where: str) -> None:
+    name = plugin["type"]
+    if name not in known and name not in extra:
+        raise Invalid(
+            f"{where}type: a claim may not use {name}; {suggest(name, known)}"
+            f" (for another, {_CURE})"
+        )
+    _check_keys(plugin, ("type", *known.get(name, ()), *extra.get(name, ())), where)
+
+
+def _check_keys(mapping: Json, allowed: Collection[str], where: str) -> None:
+    for key in map(str, mapping):
+        if key not in allowed:
+            raise Invalid(
+                f"{where}{key[:64]}: a claim may not set this key; {suggest(key, allowed)}"
+                f" (for another, {_CURE})"
+            )
+
+
+def _check_values(plugin: Json, unchecked: Collection[str], where: str) -> None:
+    if "capabilities" not in unchecked:
+        _check_keys(plugin.get("capabilities", {}), _CAPABILITIES, f"{where}capabilities.")
+    modes = _MODES.get(plugin["type"])
+    if modes and "mode" not in unchecked and plugin.get("mode", modes[0]) not in modes:
+        raise Invalid(f"{where}mode: a claim may use only {', '.join(modes)}; {_CURE}")
+    if "sysctl" in plugin and "sysctl" not in unchecked:
+        if not isinstance(plugin["sysctl"], dict):
+            raise Invalid(f"{where}sysctl: expected a mapping")
+        for key in map(str, plugin["sysctl"]):
+            if not _OWN_SYSCTL.fullmatch(key):
+                raise Invalid(
+                    f"{where}sysctl: a claim may not set {key[:100]}, only its own interface's "
+                    "settings, written as in net.ipv4.conf.IFNAME.arp_notify"
+                )

@@ -1,0 +1,110 @@
+"""The opaque parameters of a claim or a DeviceClass, and how trusted ones meet a claim's."""
+
+import re
+from typing import Any, Literal
+
+import msgspec
+
+from cni.runtime import chain
+from cni.runtime.chain import Json
+from dra import schema
+from dra.errors import Invalid
+
+API_VERSION = "cni.networking.x-k8s.io/v1alpha1"
+MAX_BYTES = 16 << 10
+MAX_DEPTH = 16
+_SET_BY_SEVERAL = ("mac", "mtu")
+
+
+class Parameters(schema.Parameters, frozen=True):
+    api_version: Literal["cni.networking.x-k8s.io/v1alpha1"]
+    kind: Literal["CNI"]
+    if_name: str = ""
+    config: Any = None
+    runtime_config: Json = {}
+
+
+class Layer(msgspec.Struct, frozen=True):
+    """What one source says about an interface. `config` has the form of a list."""
+
+    if_name: str = ""
+    config: Json = {}
+    runtime_config: Json = {}
+
+    @property
+    def plugins(self) -> list[Json]:
+        return list(self.config.get("plugins", ()))
+
+
+def parse(raw: object, *, source: str) -> Layer:
+    _check_size(raw, source)
+    parameters = schema.convert(raw, Parameters, source=source)
+    if parameters.if_name:
+        _check_if_name(parameters.if_name, source)
+    config: Json = {}
+    if parameters.config is not None:
+        config = chain.as_list(parameters.config, source=f"{source}: config")
+        _check_size(config, source)  # as text, it may have held aliases
+    return Layer(parameters.if_name, config, parameters.runtime_config)
+
+
+def merge(below: Layer, above: Layer, *, source: str) -> Layer:
+    """`above` may add keys and plugins to `below`, and may repeat a value, but change none."""
+    plugins = below.plugins
+    fixed = {key: one[key] for one in plugins for key in _SET_BY_SEVERAL if key in one}
+    _add(fixed | below.runtime_config, above.runtime_config, f"{source}: runtimeConfig.")
+    unmatched = dict(enumerate(plugins))
+    for number, plugin in enumerate(above.plugins):
+        where = f"{source}: config.plugins[{number}]."
+        _add(fixed, plugin, where)
+        same = next((at for at, one in unmatched.items() if one["type"] == plugin["type"]), None)
+        if same is None:
+            plugins.append(plugin)
+        else:
+            plugins[same] = _add(unmatched.pop(same), plugin, where)
+    rest = [{k: v for k, v in one.config.items() if k != "plugins"} for one in (below, above)]
+    if below.if_name and above.if_name:
+        _add({"ifName": below.if_name}, {"ifName": above.if_name}, f"{source}: ")
+    return Layer(
+        below.if_name or above.if_name,
+        _add(rest[0], rest[1], f"{source}: config.") | ({"plugins": plugins} if plugins else {}),
+        below.runtime_config | above.runtime_config,
+    )
+
+
+def _add(below: Json, above: Json, where: str) -> Json:
+    # Plugins are written in Go, whose JSON decoder takes `MTU` for `mtu`.
+    folded = {key.casefold(): value for key, value in below.items()}
+    for key, value in above.items():
+        if folded.get(key.casefold(), value) != value:
+            raise Invalid(f"{where}{key}: the network or the DeviceClass sets it; leave it out")
+    return above | below
+
+
+def _check_if_name(name: str, source: str) -> None:
+    if len(name.encode(errors="replace")) > 15:
+        raise Invalid(f"{source}: ifName: {name[:64]!r} is longer than the kernel's 15 bytes")
+    if name in ("eth0", "lo"):
+        raise Invalid(f"{source}: ifName: {name} is the pod's own interface; use one such as net1")
+    if not re.fullmatch(r"\w[-\w.]*", name, re.ASCII) or name in ("all", "default"):
+        raise Invalid(
+            f"{source}: ifName: {name!r} is no name for an interface; use one such as net1"
+        )
+
+
+def _check_size(value: object, source: str) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        level = [
+            inner
+            for one in level
+            if isinstance(one, dict | list | tuple)
+            for inner in (one.values() if isinstance(one, dict) else one)
+        ]
+        if len(level) > MAX_BYTES:
+            break
+    else:
+        if level:
+            raise Invalid(f"{source}: is nested deeper than the limit of {MAX_DEPTH} levels")
+    if level or len(repr(value)) > MAX_BYTES:
+        raise Invalid(f"{source}: is larger than the limit of {MAX_BYTES} bytes")

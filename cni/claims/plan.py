@@ -1,0 +1,88 @@
+"""What the ledger holds for a claim: all that it takes to make its interfaces."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from cni.discovery.links import Link
+from cni.runtime.chain import Chain, Json
+from dra.claim import Allocation
+
+MOVERS = ("host-device", "sriov", "bond")
+
+
+class Terms(Struct, frozen=True, omit_defaults=True):
+    """How a NIC is handed out. With neither amount it goes whole, or is only a network's parent."""
+
+    type: Literal["nic", "sriov"] = "nic"
+    bandwidth: int | None = None
+    attachments: int | None = None
+    pinned: str = ""
+    """Why it cannot move into a pod."""
+
+    @property
+    def mode(self) -> tuple[str, bool]:
+        """The scheduler counts each mode apart, so it must not change under a claim."""
+        return self.type, self.attachments is not None
+
+
+class Port(Struct, frozen=True, omit_defaults=True):
+    """An interface's part of one NIC."""
+
+    link: Link
+    terms: Terms | None
+    """None for a network's parent, which the claim was not allocated."""
+    whole: bool = False
+    rate: int | None = None
+    """Bits a second."""
+    vf: Link | None = None
+    trust: bool = False
+    spoof_check: bool = True
+
+    @property
+    def taken(self) -> Link:
+        """What moves into the pod, if anything does."""
+        return self.vf or self.link
+
+
+class Attachment(Struct, frozen=True, omit_defaults=True):
+    if_name: str
+    allocations: tuple[Allocation, ...]
+    chain: Chain
+    runtime_config: Json = {}
+    ports: tuple[Port, ...] = ()
+    network: str = ""
+    shared_vlan: int = 0
+    """The VLAN of a network, as a link on the host that all of its pods have for a parent."""
+    pool: Literal["node", "cluster"] | None = None
+    addresses: tuple[str, ...] = ()
+    """From the pool. Prepare fills them in."""
+
+    @property
+    def moves(self) -> bool:
+        return self.chain.kind in MOVERS
+
+    @property
+    def port_names(self) -> list[str]:
+        """What each port's link is called in the pod."""
+        if self.chain.kind != "bond":
+            return [self.if_name for _ in self.ports]
+        return [f"{self.if_name[:12]}_{number}" for number in range(len(self.ports))]
+
+    @property
+    def limits(self) -> list[tuple[str, int]]:
+        """The links in the pod that the wire itself does not hold to their rate."""
+        pairs = zip(self.port_names, self.ports, strict=True)
+        return [(name, one.rate) for name, one in pairs if one.rate and one.rate != one.link.speed]
+
+    @property
+    def names(self) -> set[str]:
+        return {self.if_name, *self.port_names}
+
+
+class Plan(Struct, frozen=True):
+    attachments: tuple[Attachment, ...]
+
+    @property
+    def complete(self) -> bool:
+        return all(one.addresses for one in self.attachments if one.pool)

@@ -1,0 +1,153 @@
+"""From a claim and this node's offer to a plan. The allocation fills in what is the host's."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+
+from cni.addresses import spans
+from cni.claims import conflicts, settings
+from cni.claims.interfaces import Interface, validate
+from cni.claims.plan import Attachment, Plan, Port
+from cni.discovery import devices
+from cni.discovery.links import Link
+from cni.discovery.nics import Nic
+from cni.discovery.offer import Offer, ids_of_host, ids_of_networks
+from cni.runtime.chain import Chain
+from dra import quantity
+from dra.claim import Allocation, Claim
+from dra.errors import Invalid, Problem
+from dra.ledger import Record
+
+_ID_KEYS = {"vlan": "vlanId", "vxlan": "id", "sriov": "vlan", "bond": "vlan"}
+_NIC_KEYS = ("master", "device")
+_Free = Mapping[str, Iterator[Link]]
+
+
+def plan(claim: Claim, offer: Offer, others: Sequence[Record[Plan]]) -> Plan:
+    interfaces = validate(claim, offer.facts.config)
+    siblings = [one for one in others if not set(one.claim.pods).isdisjoint(claim.pods)]
+    taken = {name for one in siblings for each in one.state.attachments for name in each.names}
+    taken |= {interface.if_name for interface in interfaces}
+    spare = (name for number in itertools.count(1) if (name := f"net{number}") not in taken)
+    free_vfs = {name: iter(nic.vfs) for name, nic in offer.nics.items()}
+    attachments = tuple(
+        _attachment(claim, one, one.if_name or next(spare), offer, free_vfs) for one in interfaces
+    )
+    conflicts.check(Record(claim, Plan(attachments)), others, siblings)
+    return Plan(attachments)
+
+
+def _attachment(
+    claim: Claim, interface: Interface, if_name: str, offer: Offer, free_vfs: _Free
+) -> Attachment:
+    chain, network = interface.chain, interface.network
+    assert chain  # since `validate` had the config
+    ports = [_port(claim, interface, one, offer, free_vfs) for one in interface.of("nic", "sriov")]
+    if network and network.parent:
+        if not (parent := offer.parent_of(network)):
+            raise Problem(f"network {network.name}: {offer.obstacles[network.name]}")
+        ports.append(Port(parent, terms=None))
+    if len({port.link.id for port in ports}) < len(ports):
+        raise Invalid(
+            f"{interface.source}: both members of the bond are on {ports[0].link.name}; add the "
+            "constraint `distinctAttribute: cni.dra.networking.x-k8s.io/name`"
+        )
+    _check_nic_keys(interface, chain, ports)
+    _check_addresses(interface, offer)
+    on_host = chain.kind not in _ID_KEYS
+    pool = network.pool if network else None
+    return Attachment(
+        if_name=if_name,
+        allocations=interface.allocations,
+        chain=_with_id(interface, chain, offer),
+        runtime_config=interface.runtime_config,
+        ports=tuple(ports),
+        network=network.name if network else "",
+        shared_vlan=(network.vlan or 0) if network and on_host else 0,
+        pool=None if not pool else "cluster" if pool.cluster_wide else "node",
+    )
+
+
+def _port(
+    claim: Claim, interface: Interface, allocation: Allocation, offer: Offer, free_vfs: _Free
+) -> Port:
+    nic = offer.nics.get(allocation.device)
+    if not nic or nic.terms.type != allocation.type:
+        raise Problem(
+            f"{allocation.device}: this node no longer offers it, as `drayard inspect` explains; "
+            "recreate the pod to place it anew"
+        )
+    chain, terms, name = interface.chain, nic.terms, nic.link.name
+    assert chain
+    share = allocation.consumed.get("bandwidth", terms.bandwidth)
+    if allocation.share_id and ("bandwidth" in allocation.consumed) != bool(terms.bandwidth):
+        raise Problem(f"{name}: its terms changed after the allocation; recreate the pod")
+    whole = not allocation.share_id or (share is not None and share == terms.bandwidth)
+    if allocation.type == "sriov":
+        return _vf_port(interface, chain, nic, share, free_vfs)
+    if chain.kind in ("host-device", "bond") or chain.main.get("mode") == "passthru":
+        wish = f"claim {claim} asks for {'passthru' if chain.kind == 'macvlan' else chain.kind}"
+        if terms.pinned:
+            raise Invalid(
+                f"{name}: {wish}, but {terms.pinned}; "
+                "claim from the class movable-nic.drayard.io, or use macvlan"
+            )
+        if not whole:
+            part, all_of_it = (quantity.rounded(one or 0) for one in (share, terms.bandwidth))
+            raise Invalid(
+                f"{name}: {wish} but holds {part} of {all_of_it}; "
+                "drop its bandwidth request to get the whole NIC"
+            )
+        return Port(nic.link, terms, whole=True)
+    return Port(nic.link, terms, whole, share)
+
+
+def _vf_port(
+    interface: Interface, chain: Chain, nic: Nic, share: int | None, free_vfs: _Free
+) -> Port:
+    if not (vf := next(free_vfs[nic.link.id], None)) or not nic.rule.sriov:
+        raise Problem(f"{nic.link.name}: has no free virtual function; see `drayard inspect`")
+    keys, rule = settings.of(chain, interface.runtime_config), nic.rule.sriov
+    trust = rule.trust if keys.trust is None else keys.trust in (True, "on")
+    spoof_check = rule.spoof_check if keys.spoofchk is None else keys.spoofchk in (True, "on")
+    return Port(nic.link, nic.terms, False, share, vf, trust, spoof_check)
+
+
+def _check_nic_keys(interface: Interface, chain: Chain, ports: Sequence[Port]) -> None:
+    names = [port.link.name for port in ports]
+    for key in _NIC_KEYS:
+        if ports and key in chain.main and chain.main[key] not in names:
+            raise Invalid(
+                f"{interface.source}: config.plugins[0].{key}: the claim holds {names[0]}, not "
+                f"{str(chain.main[key])[:32]}; leave the key out, and the agent fills it in"
+            )
+
+
+def _check_addresses(interface: Interface, offer: Offer) -> None:
+    for asked, where in interface.addresses_asked.items():
+        for address in offer.facts.survey.addresses:
+            if asked.overlaps(spans.parse(address)):
+                raise Invalid(f"{where}: {address} is the node's own address; choose another")
+
+
+def _with_id(interface: Interface, chain: Chain, offer: Offer) -> Chain:
+    if not (key := _ID_KEYS.get(chain.kind)):
+        return chain
+    config, network = offer.facts.config, interface.network
+    held = (network.vlan or 0) if network else 0
+    for allocation in interface.of("vlan", "vxlan"):
+        held, kind = devices.id_of(allocation.device), allocation.type
+        used = ids_of_host(offer.facts.survey, kind) | ids_of_networks(config, kind)
+        if held in used:
+            raise Problem(f"{allocation.device}: {used[held]}; recreate the pod to get another")
+    if chain.main.get(key, held) != held and (held or key in interface.own_keys):
+        raise Invalid(
+            f"{interface.source}: config.plugins[0].{key}: the claim does not hold the id "
+            f"{str(chain.main[key])[:32]}; claim an id and leave the key out"
+        )
+    chain = chain.with_main(**{key: held}) if held else chain
+    if chain.kind != "vxlan":
+        return chain
+    home = next((one for one in config.vxlans if held in one.numbers), None)
+    if not home:
+        raise Problem(f"vxlan-{held}: the agent's config no longer has it; recreate the pod")
+    return chain.with_main(**{"remote": home.remote, "port": home.port} | chain.main)

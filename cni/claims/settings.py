@@ -1,0 +1,101 @@
+"""The keys of the plugins that the agent has built in, and those that ask for an address."""
+
+import re
+from typing import Annotated, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from cni.addresses import spans
+from cni.addresses.spans import Span
+from cni.runtime.chain import Chain, Json
+from dra.errors import Invalid
+from dra.schema import convert
+
+T = TypeVar("T")
+BOND_MODES = (
+    *("balance-rr", "active-backup", "balance-xor", "broadcast"),
+    *("802.3ad", "balance-tlb", "balance-alb"),
+)
+HASH_POLICIES = ("layer2", "layer3+4", "layer2+3")
+"""Both in the kernel's order."""
+
+
+class Settings(msgspec.Struct, frozen=True, rename="camel"):
+    mtu: Annotated[int, Meta(ge=0, le=65535)] = 0
+    # sriov, and a bond of VFs
+    mac: str = ""
+    vlan: Annotated[int, Meta(ge=0, le=4094)] = 0
+    trust: bool | Literal["on", "off"] | None = None
+    spoofchk: bool | Literal["on", "off"] | None = None
+    # bond
+    mode: str = "active-backup"
+    miimon: Annotated[int, Meta(ge=1, le=60000)] = 100
+    xmit_hash_policy: Literal["layer2", "layer3+4", "layer2+3"] = "layer2"
+    fail_over_mac: Literal[0, 1, 2] = 1
+    # vxlan
+    id: int = 0
+    remote: str = ""
+    port: int = 4789
+
+    def __post_init__(self) -> None:
+        if self.mode not in BOND_MODES:
+            raise ValueError(f"mode: expected one of {', '.join(BOND_MODES)}")
+        if self.mac and not re.fullmatch(r"(?i)[0-9a-f][02468ace](:[0-9a-f]{2}){5}", self.mac):
+            raise ValueError("mac: expected a unicast address such as 02:00:00:00:00:01")
+
+
+def of(chain: Chain, runtime_config: Json, *, source: str = "config") -> Settings:
+    mac = chain.request(chain.main, runtime_config, None).get("runtimeConfig", {}).get("mac")
+    keys = chain.main | ({"mac": mac} if mac else {})
+    return convert(keys, Settings, source=f"{source}.plugins[0]")
+
+
+class _Static(msgspec.Struct, forbid_unknown_fields=True):
+    address: str
+    gateway: str = ""
+
+
+class _Range(msgspec.Struct, rename="camel"):
+    subnet: str = ""
+    range_start: str = ""
+    range_end: str = ""
+    gateway: str = ""
+
+    def span(self) -> Span:
+        whole = spans.parse(self.subnet)
+        first = self.range_start or whole.address(whole.first)
+        return spans.parse(f"{first}-{self.range_end or whole.address(whole.last)}")
+
+
+class _StrictRange(_Range, forbid_unknown_fields=True):
+    pass
+
+
+class _Ipam(_Range):
+    addresses: tuple[_Static, ...] = ()
+    ranges: tuple[tuple[_StrictRange, ...], ...] = ()
+
+
+def addresses_asked(plugins: list[Json], runtime_config: Json, *, source: str) -> dict[Span, str]:
+    """The addresses that a config picks for itself, each with the key that does so."""
+    asked: dict[Span, str] = {}
+    where = f"{source}: runtimeConfig.ips"
+    ips = convert(runtime_config.get("ips", ()), tuple[str, ...], source=where)
+    texts = [(ip, where) for ip in ips]
+    for number, plugin in enumerate(plugins):
+        where = f"{source}: config.plugins[{number}].ipam"
+        if plugin.get("ipam", {}).get("type") in ("static", "host-local"):
+            ipam = convert(plugin["ipam"], _Ipam, source=where)
+            texts += [(one.address, f"{where}.addresses") for one in ipam.addresses]
+            ranges = [one for group in ((ipam,), *ipam.ranges) for one in group if one.subnet]
+            try:
+                asked |= {one.span(): where for one in ranges}
+            except Invalid as error:
+                raise Invalid(f"{where}: {error}") from error
+    for text, where in texts:
+        try:
+            asked[spans.parse(text.partition("/")[0])] = where
+        except Invalid:
+            raise Invalid(f"{where}: {text[:64]!r} is no address such as 10.0.0.5/24") from None
+    return asked

@@ -1,0 +1,1 @@
+"""What the node has, and which of it is offered."""

@@ -1,0 +1,82 @@
+"""NICs, networks and ids as DRA devices. The controller makes the cluster's with the same code."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+
+from cni.config import MIN_BANDWIDTH, Network, VlanRange
+from cni.discovery.nics import Nic
+from dra.device import Capacity, Device, Value
+
+PLUGIN_DOMAIN = "plugins.drayard.io"
+
+
+def of_nic(nic: Nic, ready_plugins: Iterable[str]) -> Device:
+    link, terms, hardware = nic.link, nic.terms, nic.link.hardware
+    capacity = {}
+    if terms.type == "sriov":
+        capacity["vfs"] = Capacity(nic.vf_count, default=1)
+    elif terms.attachments:
+        capacity["attachments"] = Capacity(terms.attachments, default=1)
+    if terms.bandwidth:
+        capacity["bandwidth"] = Capacity(terms.bandwidth, minimum=MIN_BANDWIDTH)
+    attributes: dict[str, Value] = {
+        "name": link.name,
+        "cni.networking.x-k8s.io/name": link.name,
+        "movable": terms.type == "nic" and not terms.pinned,
+        "mac": link.mac,
+        "mtu": link.mtu or None,
+        "speed": link.speed,
+        "driver": hardware.driver if hardware else None,
+        "pciId": hardware.pci_id if hardware else None,
+        "kind": None if hardware else link.kind,
+        "rdma": link.rdma,
+    }
+    attributes |= {f"{PLUGIN_DOMAIN}/{re.sub(r'[-.]', '_', one)}": True for one in ready_plugins}
+    aliases = (link.topology.pci_address, *(hardware.vfs if hardware else ()))
+    return Device(
+        name=link.id,
+        type=terms.type,
+        label=link.name,
+        attributes=attributes,
+        capacity=capacity,
+        shared=bool(capacity),
+        topology=link.topology,
+        unhealthy=nic.unhealthy,
+        aliases=frozenset(filter(None, aliases)),
+    )
+
+
+def of_network(network: Network, addresses: int | None, unhealthy: str = "") -> Device:
+    return Device(
+        name=network.name,
+        type="network",
+        label=network.name,
+        attributes={
+            "name": network.name,
+            "plugin": network.chain.kind,
+            "scope": "cluster" if network.cluster_wide else "node",
+            "vlan": network.vlan,
+        },
+        capacity={} if addresses is None else {"addresses": Capacity(addresses, default=1)},
+        shared=True,
+        unhealthy=unhealthy,
+    )
+
+
+@lru_cache(maxsize=8)
+def of_ids(
+    kind: str, ranges: tuple[VlanRange, ...], scope: str, withheld: frozenset[int]
+) -> tuple[Device, ...]:
+    """Cached, since there may be thousands, and they are asked for on every change of a link."""
+    return tuple(
+        Device(f"{kind}-{number}", kind, attributes={"id": number, "scope": scope})
+        for one in ranges
+        if one.scope == scope
+        for number in one.numbers
+        if number not in withheld
+    )
+
+
+def id_of(device: str) -> int:
+    return int(device.rpartition("-")[2])

@@ -1,0 +1,125 @@
+"""A network interface as it was found, and whether the host depends on it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from fnmatch import fnmatchcase
+
+from msgspec import Struct
+
+from cni.config import Match
+from dra.device import Topology, device_name
+
+OUR_VLANS = "dray-"
+"""How the host's VLAN links that carry our networks are named."""
+
+
+class Hardware(Struct, frozen=True, omit_defaults=True):
+    id: str
+    path: str
+    """In sysfs, where it stays while the interface is in a pod."""
+    driver: str | None = None
+    pci_id: str | None = None
+    pf: str | None = None
+    """The PCI address of the physical function, where this is a virtual one."""
+    vfs: tuple[str, ...] = ()
+    """The PCI addresses of its virtual functions, by their number."""
+    possible_vfs: int = 0
+
+
+class Link(Struct, frozen=True, omit_defaults=True):
+    index: int
+    name: str
+    mac: str = ""
+    mtu: int = 0
+    up: bool = True
+    carrier: bool = True
+    kind: str = ""
+    """Such as bond or veth; empty for hardware."""
+    alias: str = ""
+    master: int = 0
+    lower: int = 0
+    tag: int = 0
+    """Its VLAN or VXLAN id."""
+    permanent_mac: str = ""
+    # The rest is not told by netlink.
+    speed: int | None = None
+    hardware: Hardware | None = None
+    topology: Topology = Topology()
+    rdma: bool = False
+    host_use: str = ""
+    """Why the host counts as using it."""
+
+    @property
+    def id(self) -> str:
+        """Its name as a device. A virtual link has nothing steadier than its own."""
+        return self.hardware.id if self.hardware else device_name(self.name)
+
+    @property
+    def is_ours(self) -> bool:
+        return self.kind == "vlan" and self.name.startswith(OUR_VLANS)
+
+    @property
+    def fault(self) -> str:
+        if not self.up:
+            return f"its link is down; `ip link set {self.name} up` raises it"
+        return "" if self.carrier else "it has no carrier"
+
+    def fits(self, match: Match) -> bool:
+        """A virtual link fits only a match that names it."""
+        hardware = self.hardware or Hardware("", "")
+        pairs = (
+            (self.name, match.name),
+            (self.mac, match.mac.lower()),
+            (self.topology.pci_address, match.pci_address.lower()),
+            (hardware.pci_id, match.pci_id.lower()),
+            (hardware.driver, match.driver),
+        )
+        fitting = all(fnmatchcase(value or "", glob) for value, glob in pairs if glob)
+        return fitting and (self.hardware is not None or self.is_named_by(match))
+
+    def is_named_by(self, match: Match) -> bool:
+        """Whether a match that fits it singles it out. No glob names a bond's member."""
+        if self.master:
+            exact = (match.name, match.mac.lower(), match.pci_address.lower())
+            own = (self.name, self.mac, self.topology.pci_address)
+            return any(said and said == value for said, value in zip(exact, own, strict=True))
+        return any(glob.strip("*") for glob in (match.name, match.mac, match.pci_address))
+
+
+class Survey(Struct, frozen=True):
+    links: tuple[Link, ...] = ()
+    """Without the many veths and taps that no rule names."""
+    addresses: frozenset[str] = frozenset()
+    notes: tuple[str, ...] = ()
+
+    def find(self, id: str) -> Link | None:
+        return next((link for link in self.links if link.id == id), None)
+
+    def vfs_of(self, pf: Link) -> list[Link]:
+        address = pf.topology.pci_address
+        return [
+            one for one in self.links if address and one.hardware and one.hardware.pf == address
+        ]
+
+
+def host_uses(
+    links: Iterable[Link], default_routes: Collection[int], addresses: Mapping[int, str]
+) -> dict[int, str]:
+    """Why the host needs a link, by index."""
+    by_index = {link.index: link for link in links}
+    uppers = defaultdict(list)
+    for link in by_index.values():
+        if link.lower and not link.is_ours:
+            uppers[link.lower].append(link.name)
+    uses = {}
+    for index, link in by_index.items():
+        if index in default_routes:
+            uses[index] = "it carries the host's default route"
+        elif link.master:
+            master = by_index.get(link.master)
+            uses[index] = f"it is a member of {master.name if master else 'a bond or bridge'}"
+        elif index in addresses:
+            uses[index] = f"it has the host's address {addresses[index]}"
+        elif index in uppers:
+            uses[index] = f"the host's {min(uppers[index])} runs on it"
+    return uses

@@ -1,0 +1,59 @@
+"""What an agent tells the controller and the scheduler through its Node.
+
+A cluster-wide network selects the nodes that bear its label, and a cluster-wide id is withheld
+while any node's annotation lists it.
+"""
+
+import contextlib
+from collections.abc import Mapping
+
+import msgspec
+
+from cni.discovery.offer import Offer, ids_of_host
+from dra.kube.objects import Node
+
+PREFIX = "network.drayard.io/"
+READY = "ready"
+_IDS = f"{PREFIX}ids-in-use"
+
+
+class IdsInUse(msgspec.Struct, frozen=True):
+    version: int = 1
+    vlan: tuple[int, ...] = ()
+    vxlan: tuple[int, ...] = ()
+
+
+def patch_for(node: Node, offer: Offer) -> dict[str, Mapping[str, str | None]]:
+    """What must change in the Node's metadata. It is empty if nothing must."""
+    config = offer.facts.config
+    labels = {
+        PREFIX + network.name: READY
+        for network in config.networks
+        if network.cluster_wide and not offer.obstacles[network.name]
+    }
+    vlans, vxlans = (
+        tuple(
+            tag
+            for tag in sorted(ids_of_host(offer.facts.survey, kind))
+            if any(one.scope == "cluster" and tag in one.numbers for one in ranges)
+        )
+        for kind, ranges in config.id_ranges.items()
+    )
+    used = msgspec.json.encode(IdsInUse(vlan=vlans, vxlan=vxlans)).decode()
+    changes = {
+        "labels": _changes(node.metadata.labels, labels),
+        "annotations": _changes(node.metadata.annotations, {_IDS: used} if vlans or vxlans else {}),
+    }
+    return {field: change for field, change in changes.items() if change}
+
+
+def ids_in_use(annotations: Mapping[str, str]) -> IdsInUse:
+    if _IDS in annotations:
+        with contextlib.suppress(msgspec.DecodeError):  # its agent writes it again
+            return msgspec.json.decode(annotations[_IDS], type=IdsInUse)
+    return IdsInUse()
+
+
+def _changes(present: Mapping[str, str], wanted: Mapping[str, str]) -> dict[str, str | None]:
+    keys = {key for key in present if key.startswith(PREFIX)} | wanted.keys()
+    return {key: wanted.get(key) for key in keys if present.get(key) != wanted.get(key)}

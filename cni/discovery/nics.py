@@ -1,0 +1,167 @@
+"""Which NICs are offered, and on what terms."""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cni.claims.plan import Attachment, Port, Terms
+from cni.config import MIN_BANDWIDTH, Config, Network, NicRule
+from cni.discovery.links import Link, Survey
+from dra.device import Withheld
+
+PARENT_ATTACHMENTS = 256
+"""For a network's parent whose rule has no `best-effort`."""
+
+
+class Holding(Struct, frozen=True):
+    """What the claims on one NIC pin down."""
+
+    link: Link
+    terms: Terms
+    moved: bool
+    vfs: frozenset[str]
+
+
+class Nic(Struct, frozen=True):
+    link: Link
+    terms: Terms
+    rule: NicRule
+    vfs: tuple[Link, ...] = ()
+    """Those that are on the host, and that neither the host nor a claim uses."""
+    vf_count: int = 0
+    unhealthy: str = ""
+
+
+def holdings(attachments: Iterable[Attachment]) -> dict[str, Holding]:
+    ports: dict[str, list[tuple[Port, bool]]] = {}
+    for attachment in attachments:
+        for port in attachment.ports:
+            if port.terms:
+                ports.setdefault(port.link.id, []).append((port, attachment.moves))
+    return {
+        device: Holding(
+            first.link,
+            first.terms or Terms(),
+            moved=moves and not first.vf,
+            vfs=frozenset(port.vf.id for port, _ in shares if port.vf),
+        )
+        for device, shares in ports.items()
+        for first, moves in shares[:1]
+    }
+
+
+def rule_for(link: Link, config: Config) -> NicRule | None:
+    if not config.nics:
+        return NicRule() if link.hardware else None
+    return next((rule for rule in config.nics if link.fits(rule.match)), None)
+
+
+def parent_of(network: Network, survey: Survey) -> Link | None:
+    """The first by name. It may be the uplink only where the network singles that out."""
+    match = network.parent_match
+    usable = (
+        link
+        for link in survey.links
+        if match and link.fits(match) and (not link.host_use or link.is_named_by(match))
+    )
+    return next((one for one in usable if not _is_vf(one) and not one.is_ours), None)
+
+
+def choose(
+    survey: Survey, config: Config, held: Mapping[str, Holding], faults: Mapping[str, str]
+) -> tuple[dict[str, Nic], list[Withheld]]:
+    """`faults` says what is wrong with NICs that are inside pods."""
+    carried = {
+        parent.id: network.name
+        for network in config.networks
+        if (parent := parent_of(network, survey))
+    }
+    nics: dict[str, Nic] = {}
+    reasons: dict[str, tuple[Link, str]] = {}
+    for link in survey.links:
+        rule = rule_for(link, config)
+        if link.is_ours or _is_vf(link) or not (rule or link.hardware):
+            continue
+        if link.id in nics:
+            reasons[link.name] = link, f"it is the same port as {nics[link.id].link.name}"
+        elif reason := _objection(link, rule):
+            reasons[link.id] = link, reason
+        elif rule:
+            nic = _nic(link, rule, survey, carried.get(link.id), held.get(link.id))
+            if nic.terms.type == "sriov" and not nic.vf_count:
+                reasons[link.id] = link, "it has no free virtual function yet"
+            else:
+                nics[link.id] = nic
+    for device, holding in held.items():
+        _, reason = reasons.pop(device, (None, "it is gone from the host"))
+        if holding.moved or device not in nics:
+            fault = faults.get(device, "") if holding.moved else reason
+            nics[device] = Nic(holding.link, holding.terms, NicRule(), (), len(holding.vfs), fault)
+    withheld = [Withheld(one.name, "nic", why, one.topology) for one, why in reasons.values()]
+    return nics, withheld + _withheld_vfs(survey, nics)
+
+
+def _objection(link: Link, rule: NicRule | None) -> str:
+    if link.host_use and not (rule and link.is_named_by(rule.match)):
+        return link.host_use
+    if not rule:
+        return "no rule under `nics` matches it"
+    if rule.withhold:
+        return "its rule withholds it"
+    if rule.sriov and not (link.hardware and link.hardware.possible_vfs):
+        return "its rule asks for SR-IOV, which it cannot do"
+    if rule.reserve and not rule.bandwidth:
+        if not link.speed:
+            return link.fault or "its speed is unknown, so its rule needs `bandwidth` too"
+        if link.speed - rule.reserve < MIN_BANDWIDTH:
+            return "the host's reserve leaves nothing of its speed"
+    return ""
+
+
+def _nic(
+    link: Link, rule: NicRule, survey: Survey, network: str | None, holding: Holding | None
+) -> Nic:
+    speed = rule.bandwidth or link.speed
+    attachments = rule.best_effort or (PARENT_ATTACHMENTS if network else None)
+    terms = Terms(
+        type="sriov" if rule.sriov else "nic",
+        bandwidth=speed - (rule.reserve or 0) if speed and not attachments else None,
+        attachments=attachments,
+        pinned=_pinned(link, rule, network),
+    )
+    if holding and (holding.terms.mode != terms.mode or not speed):
+        terms = replace(holding.terms, pinned=holding.terms.pinned or link.host_use)
+    if terms.type == "nic":
+        return Nic(link, terms, rule, unhealthy=link.fault)
+    in_use = holding.vfs if holding else frozenset()
+    free = [vf for vf in survey.vfs_of(link) if not vf.host_use and vf.id not in in_use]
+    free = free[: max(rule.sriov.vfs - len(in_use), 0) if rule.sriov else 0]
+    return Nic(link, terms, rule, tuple(free), len(free) + len(in_use), link.fault)
+
+
+def _pinned(link: Link, rule: NicRule, network: str | None) -> str:
+    reasons = {
+        link.host_use: bool(link.host_use),
+        f"a {link.kind} can be a parent but cannot move": link.kind in ("bond", "bridge", "team"),
+        f"it carries the network {network}": bool(network),
+        "it has virtual functions": bool(link.hardware and link.hardware.vfs),
+        "the host has a reserve on it": bool(rule.reserve),
+        "it is best-effort, so no claim holds all of it": bool(rule.best_effort),
+        "its rule says that it is not movable": not rule.movable,
+    }
+    return next((reason for reason, applies in reasons.items() if applies), "")
+
+
+def _withheld_vfs(survey: Survey, nics: Mapping[str, Nic]) -> list[Withheld]:
+    served = {nic.link.topology.pci_address for nic in nics.values() if nic.terms.type == "sriov"}
+    unruled = "it is a virtual function; give its NIC a rule with `sriov`"
+    return [
+        Withheld(link.name, "sriov", link.host_use or unruled, link.topology)
+        for link in survey.links
+        if link.hardware and link.hardware.pf and (link.host_use or link.hardware.pf not in served)
+    ]
+
+
+def _is_vf(link: Link) -> bool:
+    return bool(link.hardware and link.hardware.pf)

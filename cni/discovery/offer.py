@@ -1,0 +1,126 @@
+"""All that this node offers, decided from what was found. No I/O happens here."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from msgspec import Struct
+
+from cni.claims.plan import Plan
+from cni.config import Config, Network
+from cni.discovery import devices, nics
+from cni.discovery.links import Link, Survey
+from cni.discovery.nics import Holding, Nic
+from dra.device import Device, Inventory, Withheld
+from dra.ledger import Record
+
+
+class Readiness(Struct, frozen=True):
+    plugins: tuple[str, ...] = ()
+    """Those that are installed and ready."""
+    networks: Mapping[str, str] = {}
+    """Why a network's chain is not ready; empty where it is."""
+
+
+class Held(Struct, frozen=True):
+    nics: Mapping[str, Holding] = {}
+    networks: frozenset[str] = frozenset()
+
+
+class Facts(Struct, frozen=True):
+    node: str
+    labels: Mapping[str, str] | None
+    """None where there is no cluster to ask."""
+    config: Config
+    survey: Survey
+    readiness: Readiness
+    held: Held = Held()
+    faults: Mapping[str, str] = {}
+
+
+class Offer(Struct, frozen=True):
+    facts: Facts
+    nics: Mapping[str, Nic]
+    obstacles: Mapping[str, str]
+    """Why a network cannot work here; empty where it can."""
+    inventory: Inventory
+
+    def parent_of(self, network: Network) -> Link | None:
+        return nics.parent_of(network, self.facts.survey)
+
+
+def held(records: Iterable[Record[Plan]]) -> Held:
+    attachments = [one for record in records for one in record.state.attachments]
+    return Held(nics.holdings(attachments), frozenset(one.network for one in attachments))
+
+
+def decide(facts: Facts) -> Offer:
+    config = facts.config
+    chosen, withheld = nics.choose(facts.survey, config, facts.held.nics, facts.faults)
+    offered = [devices.of_nic(nic, facts.readiness.plugins) for nic in chosen.values()]
+    offered.sort(key=lambda device: device.name)
+    obstacles = {one.name: _obstacle(one, facts) for one in config.networks}
+    notes = [*facts.survey.notes, *_notes(facts, chosen)]
+    for network in config.networks:
+        obstacle = obstacles[network.name]
+        if obstacle and (network.cluster_wide or network.name not in facts.held.networks):
+            withheld.append(Withheld(network.name, "network", obstacle))
+        elif network.cluster_wide:
+            notes.append(f"the network {network.name} works here; the controller publishes it")
+        else:
+            addresses = network.pool.capacity(facts.node) if network.pool else None
+            offered.append(devices.of_network(network, addresses, obstacle))
+    offered += _ids(facts, withheld)
+    return Offer(facts, chosen, obstacles, Inventory(tuple(offered), tuple(withheld), tuple(notes)))
+
+
+def ids_of_host(survey: Survey, kind: str) -> dict[int, str]:
+    return {
+        link.tag: f"the host's {link.name} uses it"
+        for link in survey.links
+        if link.kind == kind and not link.is_ours
+    }
+
+
+def ids_of_networks(config: Config, kind: str) -> dict[int, str]:
+    return {
+        network.vlan: f"it is the VLAN of the network {network.name}"
+        for network in config.networks
+        if network.vlan and kind == "vlan"
+    }
+
+
+def _ids(facts: Facts, withheld: list[Withheld]) -> Iterator[Device]:
+    for kind, ranges in facts.config.id_ranges.items():
+        used = ids_of_host(facts.survey, kind) | ids_of_networks(facts.config, kind)
+        used = {tag: why for tag, why in used.items() if any(tag in one.numbers for one in ranges)}
+        withheld += [Withheld(f"{kind}-{tag}", kind, why) for tag, why in sorted(used.items())]
+        yield from devices.of_ids(kind, ranges, "node", frozenset(used))
+
+
+def _obstacle(network: Network, facts: Facts) -> str:
+    for key, value in network.node_selector.items():
+        if facts.labels is not None and facts.labels.get(key) != value:
+            return f"this node lacks the label {key}={value}"
+    if network.pool and not network.pool.capacity(facts.node):
+        return f"its pool has no address for the node {facts.node}"
+    if network.parent:
+        if not (parent := nics.parent_of(network, facts.survey)):
+            return "no NIC on this node matches its parent"
+        if parent.fault:
+            return f"its parent {parent.name}: {parent.fault}"
+        if (holding := facts.held.nics.get(parent.id)) and not holding.terms.attachments:
+            return f"claims that were promised bandwidth still hold its parent {parent.name}"
+    return facts.readiness.networks.get(network.name, "its plugins have not been asked yet")
+
+
+def _notes(facts: Facts, chosen: Mapping[str, Nic]) -> Iterator[str]:
+    if facts.labels is None and any(one.node_selector for one in facts.config.networks):
+        yield "networks' node selectors are not checked without a cluster"
+    for nic in chosen.values():
+        name, hardware = nic.link.name, nic.link.hardware
+        if not nic.terms.bandwidth and not nic.terms.attachments and not nic.unhealthy:
+            yield f"{name} reports no speed; to share it by bandwidth, set `bandwidth` in a rule"
+        if nic.rule.sriov and hardware and len(hardware.vfs) < nic.rule.sriov.vfs:
+            yield (
+                f"{name} has {len(hardware.vfs)} of the {nic.rule.sriov.vfs} VFs that its rule "
+                "asks for; they are made only while sriov_numvfs is 0, as that destroys the old"
+            )

@@ -1,0 +1,178 @@
+"""The host's links: one look at them, and another when netlink tells of a change that counts."""
+
+import asyncio
+import contextlib
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from cni.config import Config
+from cni.discovery import sysfs
+from cni.discovery.links import Link, Survey, host_uses
+from dra.device import Topology
+from dra.host import netlink, threads
+from dra.host.machine import Host
+from dra.host.netlink import Message
+from dra.host.pci import Bus
+from dra.tasks import Changes, Latest, Signal
+
+_OF_PODS = ("veth", "netkit", "tun")
+_IFF_LOWER_UP = 0x10000
+_SCOPE_LINK = 253
+_UNANNOUNCED_SECONDS = 300
+"""Netlink says nothing of a new RDMA device."""
+
+
+class Watch:
+    def __init__(self, host: Host, config: Latest[Config]) -> None:
+        self._host = host
+        self._config = config
+        self._stale = Signal()
+        self._turn = asyncio.Lock()
+        self._known: dict[int, Link] = {}
+        self.survey: Latest[Survey] = Latest()
+
+    async def run(self) -> None:
+        groups = netlink.LINKS | netlink.ADDRESSES | netlink.ROUTES
+        with contextlib.closing(netlink.Subscription(groups)) as events:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._listen(events), name="netlink events")
+                async for _ in Changes(self._stale, self._config, every=_UNANNOUNCED_SECONDS):
+                    await self.refresh()
+
+    async def refresh(self) -> Survey:
+        """For those who cannot act on what was true a moment ago."""
+        async with self._turn:
+            survey = await look(self._host, self._config.value)
+            self._known = {link.index: _as_told(link) for link in survey.links}
+            self.survey.set(survey)
+            return survey
+
+    async def _listen(self, events: netlink.Subscription) -> None:
+        while True:
+            messages = await events.receive()
+            async with self._turn:  # judge them by the look that is under way, not the one before
+                if messages is None or any(map(self._counts, messages)):
+                    self._stale.fire()
+
+    def _counts(self, message: Message) -> bool:
+        """Pods come and go without causing a look."""
+        if message.type in (netlink.NEW_ROUTE, netlink.DEL_ROUTE):
+            return _is_default_route(message)
+        index = struct.unpack_from("i", message.body, 4)[0]
+        if message.type in (netlink.NEW_ADDRESS, netlink.DEL_ADDRESS):
+            return index in self._known and _is_global_address(message)
+        if message.type == netlink.DEL_LINK or not _is_usable_link(message):
+            return index in self._known
+        link = parse_link(message.decode())
+        if index in self._known:
+            return link != self._known[index]
+        return _is_wanted(self._config.value)(link)
+
+
+async def look(host: Host, config: Config) -> Survey:
+    return await threads.call(lambda: (_recorded if host.recorded else _live)(host, config))
+
+
+def parse_link(message: Any) -> Link:
+    info = message.get_attr("IFLA_LINKINFO")
+    kind = (info.get_attr("IFLA_INFO_KIND") if info else None) or ""
+    lower, tag = message.get_attr("IFLA_LINK") or 0, 0
+    if kind in ("vlan", "vxlan") and (data := info.get_attr("IFLA_INFO_DATA")):
+        tag = data.get_attr(f"IFLA_{kind.upper()}_ID") or 0
+        lower = data.get_attr("IFLA_VXLAN_LINK") or lower
+    elsewhere = kind in _OF_PODS or message.get_attr("IFLA_LINK_NETNSID") is not None
+    return Link(
+        index=message["index"],
+        name=message.get_attr("IFLA_IFNAME"),
+        mac=message.get_attr("IFLA_ADDRESS") or "",
+        mtu=message.get_attr("IFLA_MTU") or 0,
+        up=bool(message["flags"] & sysfs.IFF_UP),
+        carrier=bool(message["flags"] & _IFF_LOWER_UP),
+        kind=kind,
+        alias=message.get_attr("IFLA_IFALIAS") or "",
+        master=message.get_attr("IFLA_MASTER") or 0,
+        lower=0 if elsewhere or lower == message["index"] else lower,
+        tag=tag,
+        permanent_mac=message.get_attr("IFLA_PERM_ADDRESS") or "",
+    )
+
+
+def all_links() -> list[Link]:
+    """Those of this thread's namespace. It blocks."""
+    return [parse_link(one.decode()) for one in netlink.dump(netlink.GET_LINK, _is_usable_link)]
+
+
+def _live(host: Host, config: Config) -> Survey:
+    links = all_links()
+    owners: dict[str, int] = {}
+    for message in map(Message.decode, netlink.dump(netlink.GET_ADDRESS, _is_global_address)):
+        owners[message.get_attr("IFA_LOCAL") or message.get_attr("IFA_ADDRESS")] = message["index"]
+    defaults = set()
+    for route in map(Message.decode, netlink.dump(netlink.GET_ROUTE, _is_default_route)):
+        defaults |= {hop["oif"] for hop in route.get_attr("RTA_MULTIPATH") or ()}
+        defaults.add(route.get_attr("RTA_OIF"))
+    addresses = {index: address for address, index in reversed(owners.items())}
+    found = _described(host, config, links, host_uses(links, defaults, addresses))
+    return Survey(found, frozenset(owners))
+
+
+def _recorded(host: Host, config: Config) -> Survey:
+    links, names = sysfs.recorded_links(host), sysfs.recorded_default_routes(host)
+    uses = host_uses(links, {link.index for link in links if link.name in names}, {})
+    notes = ["a recording holds no addresses, so a NIC that the host uses may be shown as offered"]
+    return Survey(_described(host, config, links, uses), notes=tuple(notes if links else ()))
+
+
+def _described(
+    host: Host, config: Config, links: Sequence[Link], uses: Mapping[int, str]
+) -> tuple[Link, ...]:
+    bus = Bus(host)
+    found = [
+        replace(sysfs.describe(host, bus, link), host_use=uses.get(link.index, ""))
+        for link in filter(_is_wanted(config), links)
+    ]
+    placed = (
+        replace(link, topology=_shared([one for one in found if one.master == link.index]))
+        if link.kind == "bond"
+        else link
+        for link in found
+    )
+    return tuple(sorted(placed, key=lambda link: link.name))
+
+
+def _shared(members: Sequence[Link]) -> Topology:
+    """A bond is where its members agree that they are."""
+    values = {
+        field: {getattr(member.topology, field) for member in members}
+        for field in ("pcie_root", "numa_node", "rail")
+    }
+    return Topology(**{field: seen.pop() for field, seen in values.items() if len(seen) == 1})
+
+
+def _is_wanted(config: Config) -> Callable[[Link], bool]:
+    matches = [rule.match for rule in config.nics]
+    matches += filter(None, (network.parent_match for network in config.networks))
+    return lambda link: link.kind not in _OF_PODS or any(map(link.fits, matches))
+
+
+def _as_told(link: Link) -> Link:
+    return replace(link, speed=None, hardware=None, topology=Topology(), rdma=False, host_use="")
+
+
+def _is_usable_link(message: Message) -> bool:
+    # A bridge tells of its ports with the same type of message, in a family of its own.
+    family, kind = struct.unpack_from("BxH", message.body)
+    return not family and kind in (sysfs.ETHERNET, sysfs.INFINIBAND)
+
+
+def _is_global_address(message: Message) -> bool:
+    family, _, _, scope = message.body[:4]
+    return family in (2, 10) and scope < _SCOPE_LINK
+
+
+def _is_default_route(message: Message) -> bool:
+    family, prefix_length = message.body[:2]
+    return family in (2, 10) and not prefix_length

@@ -1,0 +1,197 @@
+"""The network driver: its parts, and what the kit asks of it."""
+
+import asyncio
+import logging
+import os
+import socket
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+
+from cni import DRIVER, audit
+from cni.addresses.leases import Leases
+from cni.attach import vfs
+from cni.attach.attacher import Attacher
+from cni.attach.doorman import Doorman
+from cni.attach.journal import Journal
+from cni.attach.pods import Pods
+from cni.attach.reports import Reports
+from cni.attach.wiring import Wiring
+from cni.claims import planner
+from cni.claims.plan import Plan
+from cni.config import Config, Runtime
+from cni.discovery import marks, offer, readiness, survey
+from cni.discovery.offer import Facts, Offer, Readiness
+from cni.nri.plugin import Plugin
+from cni.runtime.plugins import Plugins
+from cni.runtime.verbs import Verbs
+from dra import logs
+from dra.claim import Claim
+from dra.device import Inventory
+from dra.driver import Context, Driver, Finding, Folders
+from dra.errors import Problem
+from dra.host.machine import Host
+from dra.kube.objects import NODES
+from dra.ledger import Record
+from dra.tasks import Changes, Latest, supervise
+
+log = logging.getLogger(__name__)
+
+_RUNTIME_PATIENCE_SECONDS = 15
+
+
+class NetworkDriver(Driver[Config, Plan]):
+    name = DRIVER
+    config_type = Config
+    state_type = Plan
+
+    def __init__(self, context: Context, config: Config) -> None:
+        super().__init__(context, config)
+        host = context.host
+        self._readiness: Latest[Readiness] = Latest()
+        self._offer: Latest[Offer] = Latest()
+        self._swept_addresses = False
+        self._watch = survey.Watch(host, self.config)
+        self._plugins = Plugins(host, self._settings)
+        self._verbs = Verbs(self._plugins)
+        self._leases = Leases(context, self.ledger)
+        self._reports = Reports(context)
+        self.journal = Journal(host, context.folders)
+        self.journal.load()
+        pods = Pods(context, self.ledger)
+        self.attacher = Attacher(
+            host,
+            ledger=self.ledger,
+            journal=self.journal,
+            cdi=self.cdi,
+            wiring=Wiring(host, self.config, self._watch, self._verbs, self.journal),
+            pods=pods,
+            reports=self._reports,
+        )
+        self.doorman = Doorman(self.attacher, pods, self.journal)
+        self.nri = Plugin(self._settings, self.doorman)
+
+    @classmethod
+    async def discover(cls, host: Host, config: Config, held: Sequence[Record[Plan]]) -> Inventory:
+        ready = Readiness(networks=dict.fromkeys((one.name for one in config.networks), ""))
+        if not host.recorded:
+            ready = await readiness.probe(Plugins(host, lambda: config.cni), config)
+        node = os.environ.get("NODE_NAME") or socket.gethostname().lower()
+        facts = Facts(node, None, config, await survey.look(host, config), ready, offer.held(held))
+        return offer.decide(facts).inventory
+
+    @classmethod
+    async def check(cls, host: Host, config: Config, folders: Folders) -> Sequence[Finding]:
+        return [finding async for finding in audit.prerequisites(host, config)]
+
+    @classmethod
+    async def audit(
+        cls, host: Host, config: Config, folders: Folders, held: Sequence[Record[Plan]]
+    ) -> Sequence[str]:
+        return [fault async for fault in audit.faults(host, config, folders, held)]
+
+    async def run(self) -> None:
+        for uid, entry in list(self.journal.entries.items()):
+            if uid not in self.ledger.records:
+                log.warning("the record of claim %s is restored from its copy", entry.record.claim)
+                await self.ledger.put(entry.record)
+        parts: dict[str, Callable[[], Awaitable[object]]] = {
+            "link watch": self._watch.run,
+            "plugin watch": lambda: readiness.follow(self._plugins, self.config, self._readiness),
+            "offer": self._follow_facts,
+            "node marks": self._mark_node,
+            "VF maker": self._make_vfs,
+            "attacher": self.attacher.run,
+            "claim reports": self._reports.run,
+            "NRI plugin": self.nri.run,
+            "CNI garbage collector": self._collect_garbage,
+        }
+        async with asyncio.TaskGroup() as tasks:
+            for name, job in parts.items():
+                tasks.create_task(supervise(f"the {name}", job), name=name)
+
+    def plan(self, claim: Claim, previous: Plan | None) -> Plan:
+        if previous:
+            return previous
+        others = [record for uid, record in self.ledger.records.items() if uid != claim.uid]
+        return planner.plan(claim, self._decide(), others)
+
+    async def prepare(self, record: Record[Plan]) -> Mapping[str, Sequence[str]]:
+        """The interfaces come with the sandbox; until then these CDI ids resolve to nothing."""
+        uid = record.claim.uid
+        for attachment in record.state.attachments:
+            await self._verbs.negotiate(attachment.chain)
+        await self._leases.assign(record, self.config.value)
+        await self.nri.wait_connected(_RUNTIME_PATIENCE_SECONDS)
+        self.attacher.begin(uid)
+        requests = (allocation.main_request for allocation in record.claim.allocations)
+        return {request: [self.cdi.device_id(uid, request)] for request in requests}
+
+    async def unprepare(self, uid: str, record: Record[Plan] | None) -> None:
+        await self.attacher.end(uid)
+        await self._leases.release(uid, record)
+
+    async def traces(self) -> set[str]:
+        uids = self.journal.uids
+        # An address can lack a record only if the state folder was lost, so one look is enough.
+        if not self._swept_addresses and any(
+            one.cluster_wide for one in self.config.value.networks
+        ):
+            uids |= await self._leases.claims()
+            self._swept_addresses = uids <= self.ledger.records.keys()
+        return uids
+
+    def troubles(self) -> Sequence[str]:
+        needed = self.ledger.records or (self.inventory.known and self.inventory.value.devices)
+        return [self.nri.trouble.value] if needed and self.nri.trouble.value else []
+
+    def _settings(self) -> Runtime:
+        return self.config.value.cni
+
+    def _decide(self) -> Offer:
+        node = self.context.node
+        facts = Facts(
+            self.context.node_name,
+            node.value.metadata.labels if node.known else {},
+            self.config.value,
+            self._watch.survey.value,
+            self._readiness.value,
+            offer.held(self.ledger.records.values()),
+            self.attacher.lent.faults.value,
+        )
+        if not self._offer.known or self._offer.value.facts != facts:
+            self._offer.set(offer.decide(facts))
+        return self._offer.value
+
+    async def _follow_facts(self) -> None:
+        found = (self._watch.survey, self._readiness)
+        others = (self.config, self.context.node, self.ledger, self.attacher.lent.faults)
+        async for _ in Changes(*found, *others):
+            if all(one.known for one in found):
+                self.inventory.set(self._decide().inventory)
+
+    async def _mark_node(self) -> None:
+        context = self.context
+        async for _ in Changes(self._offer, context.node):
+            current = await self._offer.get()
+            if patch := marks.patch_for(await context.node.get(), current):
+                await context.kube.patch(NODES, context.node_name, {"metadata": patch})
+
+    async def _make_vfs(self) -> None:
+        async for _ in Changes(self._watch.survey, self.config, self.ledger):
+            found = await self._watch.survey.get()
+            for pf, count in vfs.lacking(found, self.config.value).items():
+                # Some drivers reset the NIC for this, and one that is to move must have no VFs.
+                if pf.id not in offer.held(self.ledger.records.values()).nics:
+                    await vfs.create(self.context.host, pf, count)
+                    await self._watch.refresh()
+
+    async def _collect_garbage(self) -> None:
+        """At the start, and whenever the config changes or a network becomes ready."""
+        async for _ in Changes(self.config, self._readiness):
+            ready = await self._readiness.get()
+            for network in self.config.value.networks:
+                if ready.networks.get(network.name) == "" and not self.journal.damaged:
+                    try:
+                        chain = await self._verbs.negotiate(network.chain)
+                        await self._verbs.collect(chain, self.journal.attached_to(chain.name))
+                    except Problem as error:
+                        logs.failure(log, f"cannot collect the garbage of {network.name}", error)

@@ -1,0 +1,1 @@
+"""The container runtime tells us of sandboxes through its Node Resource Interface."""

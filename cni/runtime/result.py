@@ -1,0 +1,52 @@
+"""The parts of a plugin's result that the agent itself reads."""
+
+from ipaddress import ip_interface
+
+import msgspec
+
+from cni.runtime.chain import Json
+from dra.schema import convert
+
+
+class _Interface(msgspec.Struct, frozen=True):
+    name: str = ""
+    mac: str = ""
+    sandbox: str = ""
+
+
+class Ip(msgspec.Struct, frozen=True):
+    address: str
+    gateway: str = ""
+    interface: int | None = None
+
+    def __post_init__(self) -> None:
+        ip_interface(self.address)
+
+
+class Route(msgspec.Struct, frozen=True):
+    dst: str
+    gw: str = ""
+    priority: int | None = None
+    table: int | None = None
+
+
+class Result(msgspec.Struct, frozen=True):
+    interfaces: tuple[_Interface, ...] | None = None
+    ips: tuple[Ip, ...] | None = None
+    routes: tuple[Route, ...] | None = None
+
+    def addresses(self, if_name: str) -> list[str]:
+        own = (self._position(if_name), None)
+        return [str(ip_interface(ip.address)) for ip in self.ips or () if ip.interface in own]
+
+    def mac(self, if_name: str) -> str:
+        position = self._position(if_name)
+        return self.interfaces[position].mac if self.interfaces and position is not None else ""
+
+    def _position(self, if_name: str) -> int | None:
+        places = enumerate(self.interfaces or ())
+        return next((at for at, one in places if one.name == if_name and one.sandbox), None)
+
+
+def parse(result: Json | None) -> Result:
+    return convert(result or {}, Result, source="the CNI plugin's result")

@@ -1,0 +1,129 @@
+"""The specification's verbs, each over a whole chain."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cni.runtime.chain import BUILT_IN, Chain, Json, ipam_of
+from cni.runtime.plugins import Plugins
+from dra.errors import Problem, explain
+
+
+class Target(Struct, frozen=True):
+    container_id: str
+    netns: str
+    """Empty once the namespace is gone."""
+    if_name: str
+    args: Mapping[str, str]
+    runtime_config: Json
+
+    @property
+    def env(self) -> dict[str, str]:
+        return {
+            "CNI_CONTAINERID": self.container_id,
+            "CNI_NETNS": self.netns,
+            "CNI_IFNAME": self.if_name,
+            "CNI_ARGS": ";".join(map("=".join, {"IgnoreUnknown": "1", **self.args}.items())),
+        }
+
+
+class Verbs:
+    """A plugin that is built in is the caller's to run; its IPAM plugin is run here."""
+
+    def __init__(self, plugins: Plugins) -> None:
+        self._plugins = plugins
+        self._under_way = 0
+        self._quiet = asyncio.Condition()
+
+    async def negotiate(self, chain: Chain) -> Chain:
+        supported = {name: await self._plugins.versions(name) for name in chain.programs}
+        return chain.negotiated(supported)
+
+    @asynccontextmanager
+    async def apart_from_gc(self) -> AsyncIterator[None]:
+        """Hold this from writing an attachment down until its ADD or DEL is over."""
+        async with self._quiet:
+            self._under_way += 1
+        try:
+            yield
+        finally:
+            self._under_way -= 1
+            async with self._quiet:
+                self._quiet.notify_all()
+
+    async def add(self, chain: Chain, target: Target, result: Json | None = None) -> Json:
+        for plugin in _external(chain):
+            result = await self._call(chain, plugin, "ADD", target, result)
+        return result or {}
+
+    async def ipam(self, chain: Chain, verb: str, target: Target) -> Json:
+        if not (name := ipam_of(chain.main)):
+            return {}
+        request = chain.request(chain.main, target.runtime_config, None)
+        return await self._plugins.call(name, verb, request, target.env) or {}
+
+    async def delete(
+        self, chain: Chain, target: Target, result: Json | None, *, link_is_gone: bool
+    ) -> None:
+        """Every plugin gets its turn, whichever fails."""
+        failures = []
+        for plugin in reversed(_external(chain)):
+            # host-device fails on a link that is not there, unless it is told of no namespace.
+            blind = link_is_gone and plugin["type"] == "host-device"
+            try:
+                await self._call(
+                    chain,
+                    plugin,
+                    "DEL",
+                    replace(target, netns="") if blind else target,
+                    result if chain.since("0.4.0") else None,
+                )
+            except Problem as error:
+                # vlan looks for its parent first, even if the link went with its parent.
+                if not (link_is_gone and plugin["type"] == "vlan"):
+                    failures.append(error)
+        # On those two paths the plugin has not freed the address.
+        if chain.kind in BUILT_IN or (link_is_gone and chain.kind in ("host-device", "vlan")):
+            await self.ipam(chain, "DEL", target)
+        if failures:
+            raise Problem("; ".join(map(explain, failures)))
+
+    async def check(self, chain: Chain, target: Target, result: Json | None) -> None:
+        if chain.since("0.4.0") and not chain.disable_check:
+            for plugin in _external(chain):
+                await self._call(chain, plugin, "CHECK", target, result)
+
+    async def status(self, chain: Chain) -> None:
+        if chain.since("1.1.0"):
+            for plugin in _external(chain):
+                await self._plugins.call(plugin["type"], "STATUS", chain.request(plugin, {}, None))
+
+    async def collect(self, chain: Chain, valid: Iterable[tuple[str, str]]) -> None:
+        """GC. `valid` yields container ids and interface names, and is read once all is quiet."""
+        if not chain.since("1.1.0") or chain.disable_gc:
+            return
+        failures = []
+        async with self._quiet:
+            await self._quiet.wait_for(lambda: not self._under_way)
+            kept = [{"containerID": container, "ifname": name} for container, name in valid]
+            for plugin in _external(chain):
+                request = chain.request(plugin, {}, None) | {"cni.dev/valid-attachments": kept}
+                try:
+                    await self._plugins.call(plugin["type"], "GC", request)
+                except Problem as error:
+                    failures.append(error)
+        if failures:
+            raise Problem("; ".join(map(explain, failures)))
+
+    async def _call(
+        self, chain: Chain, plugin: Json, verb: str, target: Target, previous: Json | None
+    ) -> Json | None:
+        request = chain.request(plugin, target.runtime_config, previous)
+        return await self._plugins.call(plugin["type"], verb, request, target.env)
+
+
+def _external(chain: Chain) -> list[Json]:
+    return [plugin for plugin in chain.plugins if plugin["type"] not in BUILT_IN]
