@@ -69,6 +69,85 @@ data:
   config.yaml: |
     {}
 ---
+# Source: drayard/templates/storage-crd.yaml
+# Deleting this, or any LogicalVolume, removes nothing from a disk: the controller writes the
+# objects again from the PersistentVolumes.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: logicalvolumes.lvm.drayard.io
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  group: lvm.drayard.io
+  scope: Cluster
+  names: {kind: LogicalVolume, plural: logicalvolumes, singular: logicalvolume}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      selectableFields:
+        - jsonPath: .spec.nodeName
+      additionalPrinterColumns:
+        - {name: Node, type: string, jsonPath: .spec.nodeName}
+        - {name: Class, type: string, jsonPath: .status.deviceClass}
+        - {name: Size, type: string, jsonPath: .status.size}
+        - {name: Intent, type: string, jsonPath: .spec.intent}
+        - {name: Phase, type: string, jsonPath: .status.phase}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Message, type: string, jsonPath: .status.message, priority: 1}
+      schema:
+        openAPIV3Schema:
+          description: The controller's request to a node's agent for the volume of one PersistentVolume.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [nodeName, volumeID, intent, size]
+              x-kubernetes-validations:
+                - rule: self.nodeName == oldSelf.nodeName && self.volumeID == oldSelf.volumeID
+                  message: a volume cannot move or change its name
+                - rule: self.intent == oldSelf.intent || oldSelf.intent == "Create" || self.intent == "Remove"
+                  message: the intent goes only from Create to Keep to Remove
+              properties:
+                nodeName: {type: string, minLength: 1, maxLength: 253}
+                volumeID:
+                  description: The name of the LV, and the volume handle of the PV.
+                  type: string
+                  maxLength: 127
+                  pattern: "^[A-Za-z0-9+_][-A-Za-z0-9+_.]*$"
+                intent:
+                  description: >-
+                    Create makes the volume. Keep holds from the moment that it may have data, and
+                    never makes it again. Remove destroys it.
+                  type: string
+                  enum: [Create, Keep, Remove]
+                size: &size
+                  type: string
+                  pattern: "^[0-9]{1,19}([kMGTPE]|[KMGTPE]i)?$"
+                deviceClass: {type: string}
+                optionClass: {type: string}
+                content: {type: string, enum: [ext4, xfs, block]}
+                claim:
+                  description: The PVC that it was made or found for.
+                  type: object
+                  properties:
+                    namespace: {type: string}
+                    name: {type: string}
+                    uid: {type: string}
+            status:
+              type: object
+              properties:
+                phase: {type: string, enum: [Pending, Ready, NoSpace, Failed, Lost, Removed]}
+                message: {type: string, maxLength: 1024}
+                size: *size
+                deviceClass: {type: string}
+                volumeGroup: {type: string}
+                observedGeneration: {type: integer, format: int64}
+---
 # Source: drayard/templates/agent-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -194,6 +273,41 @@ rules:
     resourceNames: [drayard-profiles]
     verbs: [patch]
 ---
+# Source: drayard/templates/storage.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drayard-agent-storage
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [lvm.drayard.io], resources: [logicalvolumes], verbs: [list, watch]}
+  - {apiGroups: [lvm.drayard.io], resources: [logicalvolumes/status], verbs: [patch]}
+  - {apiGroups: [storage.k8s.io], resources: [csidrivers], verbs: [list, watch]}
+  # Before it removes a volume that has no tags of ours.
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
+---
+# Source: drayard/templates/storage.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drayard-controller-provisioner
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [lvm.drayard.io], resources: [logicalvolumes], verbs: [list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, csidrivers], verbs: [list, watch]}
+  # To count what else the pod of a PVC will take.
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses], verbs: [list]}
+---
 # Source: drayard/templates/agent-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -266,6 +380,30 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-
 subjects:
   - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
 ---
+# Source: drayard/templates/storage.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: drayard-agent-storage
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-agent-storage}
+subjects:
+  - {kind: ServiceAccount, name: drayard-agent, namespace: drayard-system}
+---
+# Source: drayard/templates/storage.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: drayard-controller-provisioner
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-controller-provisioner}
+subjects:
+  - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
+---
 # Source: drayard/templates/controller-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -312,6 +450,18 @@ rules:
     resourceNames: [drayard-idle-report]
     verbs: [create, patch]
 ---
+# Source: drayard/templates/storage.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: drayard-controller-capacity
+  namespace: drayard-system
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [list, watch, create, patch, delete]}
+---
 # Source: drayard/templates/controller-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -335,6 +485,19 @@ metadata:
     app.kubernetes.io/name: drayard
     app.kubernetes.io/version: "0.1.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: drayard-controller-idle}
+subjects:
+  - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
+---
+# Source: drayard/templates/storage.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: drayard-controller-capacity
+  namespace: drayard-system
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: drayard-controller-capacity}
 subjects:
   - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
 ---
@@ -573,6 +736,21 @@ webhooks:
         - {key: drayard.io/profile, operator: Exists}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+---
+# Source: drayard/templates/storage.yaml
+apiVersion: storage.k8s.io/v1
+kind: CSIDriver
+metadata:
+  name: topolvm.io
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  attachRequired: false
+  podInfoOnMount: true
+  storageCapacity: true
+  fsGroupPolicy: File
+  volumeLifecycleModes: [Persistent, Ephemeral]
 ---
 # Source: drayard/templates/device-classes.yaml
 apiVersion: resource.k8s.io/v1
@@ -928,9 +1106,11 @@ spec:
       expression: >-
         (request.kind.kind == "ResourceClaim" ? dyn(object).?spec : dyn(object).?spec.?spec)
         .?devices.?requests.orValue([])
+    # Where a claim has no requests, the field is null and not absent.
     - name: unsafe
       expression: >-
-        variables.requests.filter(r, (has(r.exactly) ? [r.exactly] : r.?firstAvailable.orValue([])).exists(ask,
+        (type(variables.requests) == list ? variables.requests : [])
+        .filter(r, (has(r.exactly) ? [r.exactly] : r.?firstAvailable.orValue([])).exists(ask,
           ask.deviceClassName in ["cni.networking.x-k8s.io","lvm.drayard.io","movable-nic.drayard.io","network.drayard.io","shared-gpu.drayard.io","sriov.drayard.io","vlan.drayard.io","vxlan.drayard.io"]
           && (ask.?count.orValue(1) > 1 || ask.?allocationMode.orValue("") == "All")))
   validations:
@@ -938,6 +1118,34 @@ spec:
       messageExpression: >-
         "request '" + string(variables.unsafe[0].name) + "': a count above 1 or allocationMode All can crash
         the scheduler of Kubernetes 1.34; write one request for each device, under a distinctAttribute constraint"
+---
+# Source: drayard/templates/storage.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: drayard-agent-volumes
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [lvm.drayard.io]
+        apiVersions: ["*"]
+        resources: [logicalvolumes/status]
+        operations: [UPDATE]
+  matchConditions:
+    - name: from-an-agent
+      expression: request.userInfo.username == "system:serviceaccount:drayard-system:drayard-agent"
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
+  validations:
+    - expression: oldObject.spec.nodeName == variables.node
+      messageExpression: >-
+        "the agent of node '" + variables.node + "' may report only on that node's volumes"
+      reason: Forbidden
 ---
 # Source: drayard/templates/agent-policies.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -1009,4 +1217,16 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: drayard-scheduler-guard
+  validationActions: [Deny]
+---
+# Source: drayard/templates/storage.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: drayard-agent-volumes
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: drayard-agent-volumes
   validationActions: [Deny]

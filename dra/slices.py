@@ -44,9 +44,13 @@ def node_pools(node: str, devices: Iterable[Device]) -> list[Pool]:
     for device in devices:
         by_type[device.type].append(device)
     return [
-        Pool(f"{_shorten(node, 220)}/{kind}", tuple(members), node)
+        Pool(pool_name(node, kind), tuple(members), node)
         for kind, members in sorted(by_type.items())
     ]
+
+
+def pool_name(node: str, type: str) -> str:
+    return f"{_shorten(node, 220)}/{type}"
 
 
 def layout(driver: str, pool: Pool, features: Features) -> list[api.ResourceSlice]:

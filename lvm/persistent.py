@@ -7,6 +7,10 @@ from dra.kube.objects import Metadata, NodeSelector, Object, Resource, Struct
 from lvm.logicalvolume import ClaimReference
 from lvm.names import Domain
 
+PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
+FINALIZER = "external-provisioner.volume.kubernetes.io/finalizer"
+"""The one that CSI's own provisioner uses, and so the one that TopoLVM's PVs have."""
+
 
 class CsiSource(Struct, frozen=True):
     driver: str

@@ -20,6 +20,8 @@ FEATURES: dict[str, Wire] = {
     # The name is also that of the feature's section in the config file.
     "idle": Wire("drayard.idle.feature:ScaleToZero"),
     "profiles": Wire("drayard.profiles.webhook:Profiles"),
+    "provisioner": Wire("drayard.controller.storage.provisioner:Provisioner", driver="storage"),
+    "scheduling": Wire("drayard.controller.storage.scheduling:Scheduling", driver="storage"),
 }
 
 

@@ -1,0 +1,71 @@
+{{- if .Values.drivers.storage }}
+{{- $domain := dig "topolvm-domain" "topolvm.io" .Values.config }}
+{{- /* While the name is TopoLVM's, PVCs stay off. An upgrade after TopoLVM is gone takes it. */}}
+{{- $present := lookup "storage.k8s.io/v1" "CSIDriver" "" $domain }}
+{{- if or (not $present) (eq (dig "metadata" "labels" "app.kubernetes.io/name" "" $present) "drayard") }}
+apiVersion: storage.k8s.io/v1
+kind: CSIDriver
+metadata:
+  name: {{ $domain }}
+  labels: {{- include "drayard.labels" . | nindent 4 }}
+spec:
+  attachRequired: false
+  podInfoOnMount: true
+  storageCapacity: true
+  fsGroupPolicy: File
+  volumeLifecycleModes: [Persistent, Ephemeral]
+{{- end }}
+{{ include "drayard.grant" (dict "root" . "to" "agent" "name" "storage") }}
+rules:
+  - {apiGroups: [lvm.drayard.io], resources: [logicalvolumes], verbs: [list, watch]}
+  - {apiGroups: [lvm.drayard.io], resources: [logicalvolumes/status], verbs: [patch]}
+  - {apiGroups: [storage.k8s.io], resources: [csidrivers], verbs: [list, watch]}
+  # Before it removes a volume that has no tags of ours.
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
+{{- if .Values.policies.confineAgents }}
+{{ include "drayard.policy" (dict "root" . "name" "agent-volumes") }}
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [lvm.drayard.io]
+        apiVersions: ["*"]
+        resources: [logicalvolumes/status]
+        operations: [UPDATE]
+  matchConditions: {{- include "drayard.fromAgent" . | nindent 4 }}
+  variables: {{- include "drayard.agentNode" . | nindent 4 }}
+  validations:
+    - expression: oldObject.spec.nodeName == variables.node
+      messageExpression: >-
+        "the agent of node '" + variables.node + "' may report only on that node's volumes"
+      reason: Forbidden
+{{- end }}
+{{- if .Values.controller.enabled }}
+{{ include "drayard.grant" (dict "root" . "to" "controller" "name" "provisioner") }}
+rules:
+  - {apiGroups: [lvm.drayard.io], resources: [logicalvolumes], verbs: [list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, csidrivers], verbs: [list, watch]}
+  # To count what else the pod of a PVC will take.
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses], verbs: [list]}
+{{ include "drayard.grant" (dict "root" . "to" "controller" "name" "capacity" "namespace" .Release.Namespace) }}
+rules:
+  - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [list, watch, create, patch, delete]}
+{{- if dig "scheduling" "enabled" false .Values.controller.config }}
+{{ include "drayard.webhook" (dict "root" . "name" "scheduling") }}
+    # The sums only help the scheduler. Without them the provisioner still refuses what does not fit.
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    matchConditions:
+      - name: has-volumes
+        expression: >-
+          object.spec.?volumes.orValue([]).exists(v, has(v.persistentVolumeClaim) || has(v.ephemeral)
+          || v.?csi.?driver.orValue("") == {{ quote $domain }})
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,1 @@
+"""Lasting volumes on the cluster's side: the provisioner, and TopoLVM's webhook and extender."""

@@ -1,0 +1,33 @@
+"""The CSI driver's name, which the controller takes from the agents' config so that they agree."""
+
+import contextlib
+from functools import lru_cache
+from pathlib import Path
+
+from dra import documents, schema
+from dra.errors import Invalid
+from lvm.config import StorageConfig
+from lvm.names import Domain
+
+_KEY = "topolvm-domain"
+
+
+class DomainSetting:
+    def __init__(self, agent_config: Path | None) -> None:
+        self._path = agent_config
+        self._last = Domain()
+
+    def get(self) -> Domain:
+        """The agents report a broken file. Here, as there, the last good one stays in force."""
+        if self._path:
+            with contextlib.suppress(Invalid):
+                self._last = _parse(documents.read(self._path))
+        return self._last
+
+
+@lru_cache(maxsize=1)
+def _parse(data: bytes) -> Domain:
+    document = documents.parse(data, source=_KEY)
+    keys = document.items() if isinstance(document, dict) else ()
+    ours = {key: value for key, value in keys if str(key).lower() == _KEY}
+    return schema.convert(ours, StorageConfig, source=_KEY).domain

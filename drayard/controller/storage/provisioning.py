@@ -1,0 +1,147 @@
+"""From a PVC to a LogicalVolume and, once the agent has made that, to a PersistentVolume."""
+
+from typing import Any
+
+from dra import quantity
+from dra.errors import Invalid, Problem
+from dra.kube.objects import Metadata
+from drayard.controller.storage import admitting, wishes
+from drayard.controller.storage.needs import volume_name
+from drayard.controller.storage.turn import Turn
+from lvm import sizes
+from lvm.logicalvolume import ClaimReference, LogicalVolume, Spec
+from lvm.names import Domain
+from lvm.persistent import (
+    FINALIZER,
+    PROVISIONED_BY,
+    VOLUME_CLAIMS,
+    VOLUMES,
+    PersistentVolumeClaim,
+    StorageClass,
+)
+
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
+_PROVISIONER = "volume.kubernetes.io/storage-provisioner"
+
+
+def is_waiting(pvc: PersistentVolumeClaim, domain: Domain) -> bool:
+    """Kubernetes names the provisioner once it has found no existing PV to bind."""
+    return (
+        pvc.metadata.annotations.get(_PROVISIONER) == domain.name
+        and not pvc.spec.volume_name
+        and not pvc.metadata.deletion_timestamp
+    )
+
+
+async def provision(turn: Turn, pvc: PersistentVolumeClaim) -> None:
+    """Take the next step. Each leaves an object from which a new controller can go on."""
+    if volume_name(pvc) in turn.view.pvs.items:
+        return None
+    storage_class = turn.view.storage_classes.items.get(pvc.spec.storage_class_name or "")
+    if not storage_class:
+        raise Problem(f"there is no StorageClass {pvc.spec.storage_class_name}; create it")
+    volume = turn.view.volumes.items.get(volume_name(pvc))
+    if not volume:
+        return await _ask(turn, pvc, storage_class)
+    node, intent = volume.spec.node_name, volume.spec.intent
+    if intent == "Create" and (volume.phase == "NoSpace" or node not in turn.view.nodes.items):
+        turn.hints.refused.put((node, storage_class.metadata.name), pvc.spec.request)
+        await _choose_again(turn, pvc)
+        await turn.drop(volume)
+        raise Problem(f"node {node}: {volume.status.message or 'it is gone'}; trying another")
+    if volume.phase in ("Failed", "Lost"):
+        raise Problem(f"node {node}: {volume.status.message}")
+    if intent == "Create" and volume.phase == "Ready":
+        await turn.change(volume, {"intent": "Keep"})
+    elif intent == "Keep":
+        pv = persistent_volume(pvc, storage_class, volume, turn.domain)
+        turn.view.pvs.note(await turn.kube.create(VOLUMES, pv))
+        message = f"made {volume.metadata.name}, of {volume.status.size}, on node {node}"
+        await turn.events.send(
+            VOLUME_CLAIMS, pvc.metadata, "ProvisioningSucceeded", message, warning=False
+        )
+    return None
+
+
+async def _ask(turn: Turn, pvc: PersistentVolumeClaim, storage_class: StorageClass) -> None:
+    wish, books = wishes.wish(pvc.spec, storage_class, turn.domain), turn.books
+    selected = pvc.metadata.annotations.get(SELECTED_NODE)
+    if not selected and storage_class.waits:
+        return
+    node = selected or admitting.roomiest(turn, wish, storage_class)
+    device_class = books.class_on(node, wish.device_class) or ""
+    try:
+        await admitting.admit(turn, pvc, wish, node)
+    except admitting.Refused as error:
+        if not selected:
+            raise Problem(f"no node has room: the roomiest, {error}") from error
+        if device_class and pvc.spec.request <= books.free(node, device_class):
+            # The scheduler weighs each PVC alone, and would choose this node again.
+            turn.hints.refused.put((node, storage_class.metadata.name), pvc.spec.request)
+        await _choose_again(turn, pvc)
+        raise Problem(f"{error}; the scheduler will choose again") from error
+    size = books.rounded(node, device_class, wish.size)
+    if 0 < pvc.spec.limit < size:
+        raise Invalid(f"the volume would have {sizes.spell(size)}; raise the PVC's limit to that")
+    name = volume_name(pvc)
+    spec = Spec(
+        node_name=node,
+        volume_id=name,
+        intent="Create",
+        size=quantity.canonical(size, binary=True),
+        device_class=device_class,
+        option_class=wish.option_class,
+        content=wish.content,
+        claim=ClaimReference(pvc.metadata.namespace, pvc.metadata.name, pvc.metadata.uid),
+    )
+    books.take(node, device_class, size)  # first, since a write that fails may still have landed
+    await turn.ask(LogicalVolume(Metadata(name=name), spec))
+
+
+async def _choose_again(turn: Turn, pvc: PersistentVolumeClaim) -> None:
+    if SELECTED_NODE not in pvc.metadata.annotations:
+        return
+    about = pvc.metadata
+    patch = {
+        "metadata": {
+            "resourceVersion": about.resource_version,
+            "annotations": {SELECTED_NODE: None},
+        }
+    }
+    changed = await turn.kube.patch(VOLUME_CLAIMS, about.name, patch, namespace=about.namespace)
+    turn.view.pvcs.note(changed)
+
+
+def persistent_volume(
+    pvc: PersistentVolumeClaim, storage_class: StorageClass, volume: LogicalVolume, domain: Domain
+) -> dict[str, Any]:
+    block = volume.spec.content == "block"
+    on_node = {"key": domain.topology_key, "operator": "In", "values": [volume.spec.node_name]}
+    return {
+        "metadata": {
+            "name": volume.metadata.name,
+            "annotations": {PROVISIONED_BY: domain.name},
+            "finalizers": [FINALIZER] if storage_class.reclaim_policy == "Delete" else [],
+        },
+        "spec": {
+            "capacity": {"storage": volume.status.size},
+            "accessModes": pvc.spec.access_modes,
+            "volumeMode": pvc.spec.volume_mode,
+            "storageClassName": storage_class.metadata.name,
+            "persistentVolumeReclaimPolicy": storage_class.reclaim_policy,
+            "mountOptions": () if block else storage_class.mount_options,
+            "claimRef": {
+                "apiVersion": VOLUME_CLAIMS.api_version,
+                "kind": VOLUME_CLAIMS.kind,
+                "namespace": pvc.metadata.namespace,
+                "name": pvc.metadata.name,
+                "uid": pvc.metadata.uid,
+            },
+            "csi": {
+                "driver": domain.name,
+                "volumeHandle": volume.spec.volume_id,
+                "fsType": "" if block else volume.spec.content,
+            },
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [on_node]}]}},
+        },
+    }

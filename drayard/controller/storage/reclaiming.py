@@ -1,0 +1,99 @@
+"""A PersistentVolume, once made, has a LogicalVolume and ends as its reclaim policy says."""
+
+from dra.errors import Problem
+from dra.kube.objects import Metadata
+from drayard.controller.storage import provisioning
+from drayard.controller.storage.turn import Turn
+from lvm.logicalvolume import LogicalVolume, Spec
+from lvm.persistent import FINALIZER, PROVISIONED_BY, VOLUMES, PersistentVolume
+from lvm.sizes import Content
+
+
+async def follow(turn: Turn, pv: PersistentVolume) -> None:
+    if not (location := pv.location(turn.domain)):
+        return
+    volume = turn.view.volumes.items.get(pv.metadata.name)
+    if not volume:
+        await _adopt(turn, pv, *location)
+    elif (volume.spec.node_name, volume.spec.volume_id) != location:
+        await turn.drop(volume)  # it is that of an earlier PV of this name
+    elif _is_doomed(turn, pv):
+        await _delete(turn, pv, volume)
+    elif pv.metadata.deletion_timestamp:
+        if pv.status.phase != "Bound" or not _goes_with_its_claim(turn, pv):
+            await _set_finalizer(turn, pv, present=False)
+    else:
+        await _set_finalizer(turn, pv, present=_goes_with_its_claim(turn, pv))
+        if volume.phase == "Lost":
+            raise Problem(f"node {volume.spec.node_name}: {volume.status.message}")
+
+
+async def tidy(turn: Turn, volume: LogicalVolume) -> None:
+    """See to a LogicalVolume that has no PV."""
+    if volume.metadata.name in turn.view.pvs.items:
+        return
+    claim = volume.spec.claim
+    pvc = turn.view.pvcs.items.get(f"{claim.namespace}/{claim.name}") if claim else None
+    wanted = pvc and claim and pvc.metadata.uid == claim.uid
+    if volume.spec.intent == "Remove":
+        if volume.phase == "Removed" or volume.spec.node_name not in turn.view.nodes.items:
+            await turn.drop(volume)
+    elif pvc and wanted and provisioning.is_waiting(pvc, turn.domain):
+        return
+    elif volume.spec.intent == "Create":
+        await turn.change(volume, {"intent": "Remove"})  # no pod has ever had it
+    else:
+        await turn.drop(volume)  # the LV stays, and its agent lists it as an orphan
+
+
+async def _adopt(turn: Turn, pv: PersistentVolume, node: str, handle: str) -> None:
+    """For a PV that TopoLVM or a person made, or whose LogicalVolume was deleted."""
+    content: Content | None = "block" if pv.spec.volume_mode == "Block" else None
+    spec = Spec(node, handle, "Keep", "0", content=content, claim=pv.spec.claim_ref)
+    await turn.ask(LogicalVolume(Metadata(name=pv.metadata.name), spec))
+
+
+def _goes_with_its_claim(turn: Turn, pv: PersistentVolume) -> bool:
+    """As with any CSI driver, the volume of a PV that a person wrote is never removed."""
+    provisioned = pv.metadata.annotations.get(PROVISIONED_BY) == turn.domain.name
+    return provisioned and pv.spec.persistent_volume_reclaim_policy == "Delete"
+
+
+def _is_doomed(turn: Turn, pv: PersistentVolume) -> bool:
+    return pv.status.phase == "Released" and _goes_with_its_claim(turn, pv)
+
+
+async def _delete(turn: Turn, pv: PersistentVolume, volume: LogicalVolume) -> None:
+    name, node = pv.metadata.name, volume.spec.node_name
+    if volume.spec.intent != "Remove":
+        for other in turn.view.pvs.items.values():
+            if other.metadata.name != name and other.location(turn.domain) == pv.location(
+                turn.domain
+            ):
+                raise Problem(
+                    f"the volume is kept, since {other.metadata.name} names it too; "
+                    "set this PV's reclaim policy to Retain, then delete it"
+                )
+        latest = await turn.kube.find(VOLUMES, name)  # this cannot be undone, so trust no copy
+        if latest and latest.metadata.uid == pv.metadata.uid and _is_doomed(turn, latest):
+            await turn.change(volume, {"intent": "Remove"})
+    elif volume.phase == "Removed" or node not in turn.view.nodes.items:
+        await _set_finalizer(turn, pv, present=False)
+        if not pv.metadata.deletion_timestamp:
+            await turn.kube.delete(VOLUMES, name, uid=pv.metadata.uid)
+    elif volume.phase == "Failed":
+        raise Problem(f"node {node}: {volume.status.message}")
+
+
+async def _set_finalizer(turn: Turn, pv: PersistentVolume, *, present: bool) -> None:
+    """It keeps a PV that is deleted before its PVC from leaving its volume behind."""
+    about = pv.metadata
+    if (FINALIZER in about.finalizers) == present:
+        return
+    finalizers = [one for one in about.finalizers if one != FINALIZER] + [FINALIZER] * present
+    patch = {"metadata": {"resourceVersion": about.resource_version, "finalizers": finalizers}}
+    changed = await turn.kube.patch(VOLUMES, about.name, patch)
+    if changed.metadata.deletion_timestamp and not finalizers:
+        turn.view.pvs.forget(changed)
+    else:
+        turn.view.pvs.note(changed)
