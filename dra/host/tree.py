@@ -32,6 +32,8 @@ class Tree:
         while ahead and links < _MAX_LINKS:
             part = ahead.pop()
             done = done.parent if part == ".." else done / part.replace("//", "/")
+            if done == done.parent:
+                continue  # /proc/1/root is itself a link, to "/"
             try:
                 target = (self._root / done.relative_to("/")).readlink()
             except OSError:
