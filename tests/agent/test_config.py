@@ -1,0 +1,75 @@
+import asyncio
+
+import pytest
+
+from agent import config, reloading, wiring
+from agent.reloading import Reloader
+from dra.errors import Invalid
+from tests.dra.rig import until
+
+DESIGNED = """
+version: 1
+device-classes:
+- {name: ssd, volume-group: vg0, default: true, spare-gb: 0}
+nics:
+- {match: {name: "eth[12]"}, bandwidth: 1G}
+gpus: {render-drivers: [virtio_gpu]}
+cni: {bin-dirs: [/opt/cni/bin]}
+"""
+
+
+def load(tmp_path, text):
+    (tmp_path / "agent.yaml").write_text(text)
+    return config.load(tmp_path / "agent.yaml")
+
+
+def test_each_driver_gets_its_part_of_one_file(tmp_path):
+    found = load(tmp_path, DESIGNED)
+    assert found["lvm.drayard.io"].device_classes[0].volume_group == "vg0"
+    assert found["gpu.drayard.io"].gpus.render_drivers == ("virtio_gpu",)
+    assert found["cni.dra.networking.x-k8s.io"].nics[0].bandwidth == 10**9
+    assert load(tmp_path, DESIGNED.replace("nics", "NICs").replace("1G", "1 Gbit")) == found
+
+
+def test_no_config_at_all_is_a_valid_config(tmp_path):
+    assert load(tmp_path, "# nothing yet\n") == load(tmp_path, "nics:\n") == config.load(None)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("device-clases: []", "unknown key 'device-clases'; did you mean 'device-classes'"),
+        ("nics: [{match: {name: a}, bandwith: 1G}]", r"nics\[0\]: .* did you mean 'bandwidth'"),
+        ("nics: eth1", "nics: expected a list, got text"),
+        ("- nics", "expected a mapping"),
+        ("version: 2", "version: this agent reads version 1, not 2"),
+    ],
+)
+def test_an_error_names_the_file_the_key_and_what_was_expected(tmp_path, text, message):
+    with pytest.raises(Invalid, match=f"agent.yaml: {message}"):
+        load(tmp_path, text)
+
+
+def test_a_misspelt_driver_gets_a_suggestion():
+    assert [driver.name for driver in wiring.chosen("GPU")] == ["gpu.drayard.io"]
+    with pytest.raises(Invalid, match="did you mean 'storage'"):
+        wiring.chosen("gpu,storge")
+
+
+async def test_a_changed_file_takes_effect_and_a_broken_one_leaves_the_last_good(tmp_path, mocker):
+    mocker.patch.multiple(reloading, _POLL_SECONDS=0.01, _SETTLE_SECONDS=0.01)
+    good = load(tmp_path, DESIGNED)
+    path = tmp_path / "agent.yaml"
+    reloader = Reloader(path, config.parse)
+    task = asyncio.create_task(reloader.run())
+
+    path.write_text("nicks: []")
+    await until(lambda: "did you mean 'nics'" in reloader.trouble.value)
+    path.unlink()
+    await until(lambda: "No such file" in reloader.trouble.value)
+    assert reloader.config.value == good
+
+    path.write_text("")
+    await until(lambda: reloader.config.value == config.load(None))
+    assert reloader.trouble.value == ""
+    task.cancel()
