@@ -242,6 +242,32 @@ rules:
     resources: [resourceclaims]
     verbs: [list]
 ---
+# Source: drayard/templates/pools.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drayard-agent-addresses
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+# An IPAddress is the lock on one address of a cluster-wide pool.
+rules:
+  - {apiGroups: [networking.k8s.io], resources: [ipaddresses], verbs: [get, list, create, delete]}
+---
+# Source: drayard/templates/pools.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drayard-controller-pools
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch, create, update, delete]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list, watch]}
+  - {apiGroups: [networking.k8s.io], resources: [ipaddresses], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+---
 # Source: drayard/templates/profiles.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -353,6 +379,30 @@ metadata:
     app.kubernetes.io/name: drayard
     app.kubernetes.io/version: "0.1.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-controller-idle}
+subjects:
+  - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
+---
+# Source: drayard/templates/pools.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: drayard-agent-addresses
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-agent-addresses}
+subjects:
+  - {kind: ServiceAccount, name: drayard-agent, namespace: drayard-system}
+---
+# Source: drayard/templates/pools.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: drayard-controller-pools
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-controller-pools}
 subjects:
   - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
 ---
@@ -1085,6 +1135,39 @@ spec:
       message: the controller may change only a workload's replicas and its annotation drayard.io/asleep
       reason: Forbidden
 ---
+# Source: drayard/templates/pools.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: drayard-agent-addresses
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [networking.k8s.io]
+        apiVersions: [v1]
+        resources: [ipaddresses]
+        operations: [CREATE, DELETE]
+  matchConditions:
+    - name: from-an-agent
+      expression: request.userInfo.username == "system:serviceaccount:drayard-system:drayard-agent"
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
+    - name: metadata
+      expression: '(request.operation == "DELETE" ? oldObject : object).metadata'
+  validations:
+    - expression: >-
+        variables.metadata.?labels[?"ipaddress.kubernetes.io/managed-by"].orValue("") == "drayard.io"
+        && variables.metadata.?ownerReferences.orValue([]).map(o, o.kind + "/" + o.name)
+        == ["Node/" + variables.node]
+      messageExpression: >-
+        "the agent of node '" + variables.node + "' may take and free only that node's addresses"
+      reason: Forbidden
+---
 # Source: drayard/templates/scheduler-guard.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -1205,6 +1288,18 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: drayard-controller-workloads
+  validationActions: [Deny]
+---
+# Source: drayard/templates/pools.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: drayard-agent-addresses
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: drayard-agent-addresses
   validationActions: [Deny]
 ---
 # Source: drayard/templates/scheduler-guard.yaml

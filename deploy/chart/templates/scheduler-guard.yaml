@@ -20,9 +20,11 @@ than one slice holds. A node's GPUs share one slice, so their classes are safe; 
       expression: >-
         (request.kind.kind == "ResourceClaim" ? dyn(object).?spec : dyn(object).?spec.?spec)
         .?devices.?requests.orValue([])
+    # Where a claim has no requests, the field is null and not absent.
     - name: unsafe
       expression: >-
-        variables.requests.filter(r, (has(r.exactly) ? [r.exactly] : r.?firstAvailable.orValue([])).exists(ask,
+        (type(variables.requests) == list ? variables.requests : [])
+        .filter(r, (has(r.exactly) ? [r.exactly] : r.?firstAvailable.orValue([])).exists(ask,
           ask.deviceClassName in {{ toJson $classes }}
           && (ask.?count.orValue(1) > 1 || ask.?allocationMode.orValue("") == "All")))
   validations:

@@ -1,0 +1,131 @@
+"""The installed chart's policies. Every write here is a dry run or in the test's namespace."""
+
+import pytest
+
+from lab.agents import Agent
+from lab.kube import ApiError, Kube
+
+DRA = "/apis/resource.k8s.io/v1"
+MERGE = "application/merge-patch+json"
+
+
+def agent_token(kube, *binding):
+    return kube.kubectl("-n", "drayard", "create", "token", "drayard-agent", *binding).strip()
+
+
+@pytest.fixture(scope="module")
+def as_node1(kube, node1):
+    pod = Agent(node1.name).pod()["metadata"]["name"]
+    return Kube(token=agent_token(kube, "--bound-object-kind=Pod", f"--bound-object-name={pod}"))
+
+
+def create_slice(client, driver="gpu.drayard.io", **where):
+    pool = {"name": "trial", "generation": 1, "resourceSliceCount": 1}
+    body = {"metadata": {"name": "trial"}, "spec": {"driver": driver, "pool": pool, **where}}
+    return client.request("POST", f"{DRA}/resourceslices?dryRun=All", body)
+
+
+def patch_node(client, name, patch):
+    return client.request("PATCH", f"/api/v1/nodes/{name}?dryRun=All", patch, MERGE)
+
+
+def test_an_agent_writes_its_own_nodes_slices_and_no_others(as_node1, kube, node2):
+    assert create_slice(as_node1, nodeName="node1")["spec"]["nodeName"] == "node1"
+    for where in ({"nodeName": "node2"}, {"allNodes": True}):
+        with pytest.raises(ApiError, match="may write only that node's slices"):
+            create_slice(as_node1, **where)
+    with pytest.raises(ApiError, match="only the slices of Drayard's drivers"):
+        create_slice(as_node1, "gpu.example.com", nodeName="node1")
+    theirs = kube.slices(node=node2.name)[0]["metadata"]["name"]
+    with pytest.raises(ApiError, match="may write only that node's slices"):
+        as_node1.request("DELETE", f"{DRA}/resourceslices/{theirs}?dryRun=All")
+
+
+def test_a_token_that_belongs_to_no_pod_writes_no_slice(kube):
+    with pytest.raises(ApiError, match="may write only that node's slices"):
+        create_slice(Kube(token=agent_token(kube)), nodeName="node1")
+
+
+def test_an_agent_annotates_its_own_node_and_no_other(as_node1):
+    annotations = {"capacity.topolvm.io/trial": "1", "lvm.drayard.io/trial": "1"}
+    patch = {"metadata": {"annotations": annotations}}
+    stored = patch_node(as_node1, "node1", patch)["metadata"]["annotations"]
+    assert annotations.items() <= stored.items()
+    with pytest.raises(ApiError, match="may change only that Node"):
+        patch_node(as_node1, "node2", patch)
+
+
+@pytest.mark.parametrize(
+    "patch",
+    [
+        {"metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}}},
+        {"metadata": {"labels": {"kubernetes.io/os": None}}},
+        {"metadata": {"annotations": {"notdrayard.io/a": "1"}}},
+        {"metadata": {"finalizers": ["drayard.io/stay"]}},
+        {"spec": {"unschedulable": True}},
+    ],
+    ids=str,
+)
+def test_an_agent_changes_nothing_else_on_its_node(as_node1, patch):
+    with pytest.raises(ApiError, match="an agent may change only"):
+        patch_node(as_node1, "node1", patch)
+
+
+def test_an_agent_reads_no_secret(as_node1):
+    with pytest.raises(ApiError, match="cannot get resource"):
+        as_node1.request("GET", "/api/v1/namespaces/drayard/secrets/drayard-controller-tls")
+
+
+def test_an_agent_reports_only_on_its_own_nodes_claims(as_node1, module_ns):
+    device = {"driver": "gpu.drayard.io", "pool": "trial", "device": "trial"}
+
+    def report(node, status):
+        path = f"{claims}/{node}/status?dryRun=All"
+        return as_node1.request("PATCH", path, {"status": status}, MERGE)
+
+    claims = f"{DRA}/namespaces/{module_ns.name}/resourceclaims"
+    for node in ("node1", "node2"):
+        module_ns.claim(node, [{"name": "a", "exactly": {"deviceClassName": "gpu.drayard.io"}}])
+        field = {"key": "metadata.name", "operator": "In", "values": [node]}
+        allocation = {
+            "devices": {"results": [{"request": "a", **device}]},
+            "nodeSelector": {"nodeSelectorTerms": [{"matchFields": [field]}]},
+        }
+        module_ns.patch("resourceclaim", node, {"status": {"allocation": allocation}}, "status")
+
+    assert report("node1", {"devices": [device]})["status"]["devices"]
+    with pytest.raises(ApiError, match="may report only on that node's claims"):
+        report("node2", {"devices": [device]})
+    with pytest.raises(ApiError, match="only its own drivers' entries"):
+        report("node1", {"allocation": None})
+
+
+def test_the_controller_can_make_no_secret_but_its_own(kube):
+    token = kube.kubectl("-n", "drayard", "create", "token", "drayard-controller").strip()
+    with pytest.raises(ApiError, match="only its TLS Secret"):
+        Kube(token=token).request(
+            "POST", "/api/v1/namespaces/drayard/secrets?dryRun=All", {"metadata": {"name": "other"}}
+        )
+
+
+@pytest.mark.parametrize("kind", ["resourceclaims", "resourceclaimtemplates"])
+def test_a_claim_that_can_crash_the_scheduler_of_1_34_is_refused(kube, module_ns, kind):
+    def create(**request):
+        spec = {"devices": {"requests": [{"name": "two", **request}] if request else None}}
+        body = {
+            "metadata": {"name": "trial"},
+            "spec": spec if kind == "resourceclaims" else {"spec": spec},
+        }
+        return kube.request("POST", f"{DRA}/namespaces/{module_ns.name}/{kind}?dryRun=All", body)
+
+    nic = {"deviceClassName": "cni.networking.x-k8s.io"}
+    assert create()
+    assert create(exactly=nic)
+    assert create(exactly={"deviceClassName": "gpu.drayard.io", "count": 2})
+    for request in (
+        {"exactly": nic | {"count": 2}},
+        {"exactly": nic | {"allocationMode": "All"}},
+        {"firstAvailable": [nic | {"name": "a"}, nic | {"name": "b", "count": 2}]},
+    ):
+        with pytest.raises(ApiError, match=r"request 'two'.* one request for each device"):
+            create(**request)
