@@ -120,6 +120,8 @@ _SPELLINGS = {_folded(key): key for key in Entry.__struct_encode_fields__}
 
 
 def _entry(text: str, source: str) -> Entry:
+    if re.search(r"(?m)^(?:[^#\n]*[ \t])?/[/*]", text[:MAX_ENTRY_BYTES]):
+        raise Invalid(f"{source}: a comment begins with #, not with // or /*")
     document = documents.parse(text.encode(), source=source, limit=MAX_ENTRY_BYTES)
     if isinstance(document, dict):
         respelt = {_SPELLINGS.get(_folded(key), str(key)): value for key, value in document.items()}
