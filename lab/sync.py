@@ -17,6 +17,7 @@ from lab.programs import LabError, attempt, run, say, side_by_side
 AGENT_PACKAGES = ("agent", "cni", "dra", "gpu", "lvm")
 PACKAGES = (*AGENT_PACKAGES, "drayard")
 FOLDERS = (*PACKAGES, "deploy/chart")
+_AGENT_CODE = (*AGENT_PACKAGES, "drayard/flavors")
 _STATE = layout.RUN / "synced"
 _ENTRY_POINTS = """
 import agent.process, drayard.cli.agent, drayard.cli.controller, drayard.controller.process
@@ -60,14 +61,25 @@ def stage_checkout() -> None:
 
 
 def sync(paths: Sequence[Path], nodes: Sequence[str]) -> None:
+    own = [each for path in paths for each in _within_folders(path)]
     with locks.lock("sync"), tempfile.TemporaryDirectory(dir=layout.RUN) as name:
         scratch = Path(name)
         head = _git("rev-parse", "HEAD").strip()
-        staged = _stage(head, [own for path in paths for own in _within_folders(path)], scratch)
+        staged = _stage(head, own, scratch)
         archive = _archive(staged, scratch)
         _copy(staged, release.SOURCE)
         _remember("commit", head)
-        _roll_out(archive, nodes)
+        _deliver(archive, nodes)
+
+    def named(*folders: str) -> bool:
+        pairs = ((path, Path(folder)) for path in own for folder in folders)
+        return not own or any(a.is_relative_to(b) or b.is_relative_to(a) for a, b in pairs)
+
+    # Not for others' commits alone, which would break into running tests all day.
+    _restart(
+        nodes if named(*_AGENT_CODE) or layout.VM in nodes else (),
+        controller=named("drayard", "dra") and set(nodes) != {layout.VM},
+    )
 
 
 def _git(*arguments: str | Path) -> str:
@@ -123,32 +135,38 @@ def _archive(staged: Path, scratch: Path) -> Path:
     return image.save(scratch / "image.tar", images.DRAYARD, leave_out=built.layers)
 
 
-def _roll_out(archive: Path, nodes: Sequence[str]) -> None:
-    code = _digest(*PACKAGES)
-    # Both controller replicas must run the same code, and either may be on either node.
-    targets = [*nodes, *(layout.NAMESPACE_NODES if set(nodes) - {layout.VM} else ())]
-    stale = [node for node in dict.fromkeys(targets) if _recall(f"image-{node}") != code]
-    side_by_side(*(partial(_load, archive, node, code) for node in stale))
+def _deliver(archive: Path, nodes: Sequence[str]) -> None:
+    code, agent_code = _digest(*PACKAGES), _digest(*_AGENT_CODE)
+
+    def load(node: str) -> None:
+        if _recall(f"image on {node}") != code:
+            machine(node).run("ctr", *images.IMPORT, archive)
+            _remember(f"image on {node}", code)
+            _remember(f"agent on {node}.wanted", agent_code)
+
+    targets = set(nodes)
+    if targets - {layout.VM}:
+        targets |= set(layout.NAMESPACE_NODES)  # a replica of the controller may be on either
+    side_by_side(*(partial(load, node) for node in targets))
+    _remember("controller.wanted", _recall("image on node1"))
 
     if (chart := _digest("deploy/chart")) != _recall("chart"):
         say("upgrading the release")
         release.install()
         _remember("chart", chart)
 
-    def renew(name: str, process: Agent | Controller, wanted: str) -> None:
-        if _recall(name) != wanted:
-            say(f"restarting the {name}")
-            _remember(name, wanted)
-            process.restart()
 
-    agent_code = _digest(*AGENT_PACKAGES) + _digest("drayard/flavors")
+def _restart(nodes: Sequence[str], *, controller: bool) -> None:
+    def renew(name: str, process: Agent | Controller) -> None:
+        # A lock each, so that the slow VM holds up no other, and one restart serves all who wait.
+        with locks.lock(name):
+            if (wanted := _recall(f"{name}.wanted")) != _recall(name):
+                say(f"restarting the {name}")
+                process.restart()
+                _remember(name, wanted)
+
     agents = [agent for agent in map(Agent, nodes) if not agent.is_stopped()]
-    jobs = [partial(renew, f"agent on {a.node.name}", a, agent_code) for a in agents]
-    if set(nodes) - {layout.VM}:
-        jobs.append(partial(renew, "controller", Controller(), code))
+    jobs = [partial(renew, f"agent on {agent.node.name}", agent) for agent in agents]
+    if controller:
+        jobs.append(partial(renew, "controller", Controller()))
     side_by_side(*jobs)
-
-
-def _load(archive: Path, node: str, code: str) -> None:
-    machine(node).run("ctr", *images.IMPORT, archive)
-    _remember(f"image-{node}", code)
