@@ -29,7 +29,7 @@ def command(
     kind, names = get.kind_and_names(words)
     if not names:
         raise click.UsageError(f"name a {kind}; `drayard get {kind}s` lists them")
-    parts = ["slices", "claims", *(["nodes", "pods"] if kind == "node" else [])]
+    parts = ["slices", "claims", *{"node": ["nodes", "pods"], "volume": ["volumes"]}.get(kind, ())]
     required = ["claims" if kind == "claim" else "slices"]
 
     async def read() -> tuple[Cluster, str]:

@@ -1,6 +1,7 @@
 """`drayard get`"""
 
 import asyncio
+import gc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -62,7 +63,12 @@ class _Query:
     @property
     def parts(self) -> list[str]:
         nodes = self.kind == "node" or (self.labels and self.kind != "claim")
-        return ["slices", "claims", *["nodes"] * bool(nodes)]
+        return [
+            "slices",
+            "claims",
+            *["nodes"] * bool(nodes),
+            *["volumes"] * (self.kind == "volume"),
+        ]
 
     def table(self, cluster: Cluster) -> Table:
         if self.kind == "claim":
@@ -116,6 +122,8 @@ def command(
     """
     kind, names = kind_and_names(words)
     labels = label_selector(selector) if selector else None
+
+    gc.set_threshold(200_000)  # a large cluster is many objects and no garbage
 
     async def run() -> None:
         async with connect(kubeconfig, context) as kube:

@@ -1,6 +1,7 @@
 """`drayard why`"""
 
 import asyncio
+import gc
 
 import click
 from msgspec.structs import replace
@@ -38,6 +39,8 @@ def command(
     """
     if pod and all_namespaces:
         raise click.UsageError("a pod is in one namespace; give -n, or leave out the pod")
+
+    gc.set_threshold(200_000)  # a large cluster is many objects and no garbage
 
     async def run() -> list[Explanation]:
         async with connect(kubeconfig, context) as kube:

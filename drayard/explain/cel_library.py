@@ -78,7 +78,7 @@ def environment() -> Any:
     functions: dict[str, Callable[..., object]] = {
         "quantity quantity text": to_quantity,
         "bool isQuantity text": _parses(to_quantity),
-        "int .sign quantity": lambda it: (_value(it) > 0) - (_value(it) < 0),
+        "int sign quantity": lambda it: (_value(it) > 0) - (_value(it) < 0),
         "bool .isInteger quantity": _parses(_as_integer),
         "int .asInteger quantity": _as_integer,
         "float .asApproximateFloat quantity": lambda it: float(_value(it)),

@@ -11,6 +11,7 @@ from drayard.explain import devices, placement, pods
 from drayard.explain.devices import Device, Shelf, Usage
 from drayard.explain.pods import Pod
 from drayard.explain.words import Amount, amount
+from lvm.logicalvolume import LogicalVolume
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Cluster:
     classes: Mapping[str, api.DeviceClass] = field(default_factory=dict)
     nodes: Mapping[str, Node] = field(default_factory=dict)
     pods: Mapping[str, Pod] = field(default_factory=dict)
+    volumes: Mapping[str, LogicalVolume] = field(default_factory=dict)
     minor: int = 34
     """Of the API server's version, which the scheduler is taken to share."""
     hidden: Mapping[str, str] = field(default_factory=dict)

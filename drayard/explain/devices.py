@@ -87,6 +87,7 @@ class Device:
     holders: list[Holder]
     """Monitoring claims, which have admin access, hold nothing and are not among them."""
     counters: dict[CounterKey, Amount]
+    _usage: dict[str, Usage] | None = None
 
     @property
     def name(self) -> str:
@@ -121,15 +122,18 @@ class Device:
     @property
     def usage(self) -> dict[str, Usage]:
         """By capacity. A device that is taken whole has none of any left."""
+        if self._usage is not None:
+            return self._usage
         usage = {}
+        shares, taken = [holder.result.consumed_capacity for holder in self.holders], self.taken
         for name, capacity in self.spec.capacity.items():
             total = amount(capacity.value)
-            shares = (amount(one.result.consumed_capacity.get(name, 0)) for one in self.holders)
-            used = total if self.taken else sum(shares)
+            used = total if taken else sum([amount(share.get(name, 0)) for share in shares])
             binary = capacity.value.endswith("i") or (
                 name in ("size", "memory") and not total % 512
             )
             usage[name] = Usage(total, used, binary)
+        self._usage = usage
         return usage
 
     def attribute(self, name: str) -> api.Attribute | None:
@@ -138,10 +142,12 @@ class Device:
 
     def text(self, name: str) -> str:
         """An attribute's value for people; empty where there is none."""
-        value = attribute.value if (attribute := self.attribute(name)) else None
-        if isinstance(value, bool):
-            return str(value).lower()
-        return "" if value is None else str(value)
+        if not (attribute := self.attribute(name)):
+            return ""
+        other = attribute.bool if attribute.int is None else attribute.int
+        return (
+            attribute.string or attribute.version or ("" if other is None else str(other).lower())
+        )
 
     def alias(self, name: str) -> str:
         """The other way to write the name of an attribute or capacity."""

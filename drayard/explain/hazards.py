@@ -7,8 +7,9 @@ from drayard.explain import capacity
 from drayard.explain.cluster import Cluster
 from drayard.explain.devices import Device, Pool, Shelf
 from drayard.explain.diagnosis import broken_pool
+from drayard.explain.placement import untolerated
 from drayard.explain.reasons import Reason
-from drayard.explain.requests import Offer
+from drayard.explain.requests import Offer, Rule
 from drayard.explain.search import Need
 from drayard.explain.words import some
 
@@ -24,10 +25,9 @@ def failure(offer: Offer, *, doubt: bool) -> Reason:
     if error.ours:
         text = f"the selector `{selector}` cannot be evaluated here: {error.message}"
         return Reason("unchecked", text, doubt=True)
-    owner = f" of class {offer.ask.demand.device_class_name}"
-    gist = (
-        f"the selector `{selector}`{owner if selector in offer.ask.class_selectors else ''} fails"
-    )
+    in_class = selector in offer.ask.device_class.selectors
+    owner = f" of class {offer.ask.demand.device_class_name}" if in_class else ""
+    gist = f"the selector `{selector}`{owner} fails"
     text = f"{gist} on {some(one.label for one, _, _ in offer.failures)}: {error.message}"
     if error.message.startswith("it has no"):
         names = [
@@ -69,6 +69,8 @@ def doubts(needs: Sequence[Need], cluster: Cluster) -> Iterator[Reason]:
                 yield from _all_devices(offer, offers, cluster.minor, alone=len(need) == 1)
             if cluster.misreads_capacity or (cluster.minor == 34 and offer.ask.capacity):
                 yield from _wrong_device(offer, sole=len(offers) == 1)
+            if any(device.counters for device in offer.selected):
+                yield from _leaked_counters(offer, offers)
             if any(one.device.spec.binding_conditions for one in offer.candidates):
                 text = "devices have binding conditions, which are not checked"
                 yield Reason("unchecked", text, doubt=True)
@@ -89,14 +91,32 @@ def _all_devices(offer: Offer, offers: list[Offer], minor: int, *, alone: bool) 
         text = "before 1.36, the scheduler mixes up alternatives that have allocationMode All"
         yield Reason("scheduler-fault", text, "give each alternative a count", doubt=True)
     for rule in offer.ask.rules:
-        covered = [other for other in offers if rule in other.ask.rules]
-        values = [rule.value(one.device) for other in covered for one in other.candidates]
-        if None in values or len(set(values)) != (len(values) if rule.distinct else 1):
+        if _may_refuse(rule, offers):
             text = (
                 f"request {offer.ask.name} takes all devices under {rule}, "
                 "and the scheduler gives up on the pod at the first that does not meet it"
             )
             yield Reason("abort", text, "ask for a count, or drop the constraint", doubt=True)
+
+
+def _may_refuse(rule: Rule, offers: list[Offer]) -> bool:
+    covered = [offer for offer in offers if rule in offer.ask.rules]
+    values = [rule.value(one.device) for offer in covered for one in offer.candidates]
+    return None in values or len(set(values)) != (len(values) if rule.distinct else 1)
+
+
+def _leaked_counters(offer: Offer, offers: list[Offer]) -> Iterator[Reason]:
+    """The scheduler charges a device's counters first, and keeps them if it then passes it over."""
+    ask = offer.ask
+    free = [device for device in offer.selected if device.counters and not ask.is_busy(device)]
+    tainted = any(untolerated(device.spec.taints, ask.demand.tolerations) for device in free)
+    if tainted or any(_may_refuse(rule, offers) for rule in ask.rules):
+        text = (
+            "the scheduler keeps the counters of a device that it passes over for a taint or a "
+            "constraint, and may then find too few for the others"
+        )
+        fix = "exclude such devices with a selector"
+        yield Reason("scheduler-fault", text, fix, doubt=True)
 
 
 def _wrong_device(offer: Offer, *, sole: bool) -> Iterator[Reason]:

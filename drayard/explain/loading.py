@@ -14,6 +14,7 @@ from dra.kube.objects import NODES, Resource, Struct
 from dra.tasks import Changes, Signal
 from drayard.explain.cluster import Cluster
 from drayard.explain.pods import PODS
+from lvm.logicalvolume import LOGICAL_VOLUMES
 
 
 class _Kind(NamedTuple):
@@ -28,6 +29,7 @@ class _Listing(NamedTuple):
     items: list[Any]
     namespace: str | None = ""
     """Empty for the whole cluster, and None where nothing may be listed."""
+    served: bool = True
 
 
 class _Version(Struct, frozen=True):
@@ -41,8 +43,10 @@ _KINDS = {
     "classes": _Kind(api.DEVICE_CLASSES, "devices are not checked"),
     "nodes": _Kind(NODES, "nodes' labels, taints, CPU and memory are not known"),
     "pods": _Kind(PODS, "CPU and memory that look free may be in use", True, _UNFINISHED),
+    "volumes": _Kind(LOGICAL_VOLUMES, "PersistentVolumes are left out"),
 }
-EVERYTHING = tuple(_KINDS)
+EVERYTHING = ("slices", "claims", "classes", "nodes", "pods")
+"""That the scheduler weighs."""
 
 
 async def load(
@@ -143,6 +147,10 @@ async def _list(kube: Kube, kind: _Kind, namespace: str, labels: str, required: 
         try:
             found = kube.list(kind.resource, namespace=scope, labels=labels, fields=kind.fields)
             return _Listing(await found, scope)
+        except NotServed:
+            if kind.resource is not LOGICAL_VOLUMES:
+                raise
+            return _Listing([], None, served=False)
         except Forbidden as error:
             if error.code == 401 or (required and scope == scopes[-1]):
                 raise
@@ -156,7 +164,7 @@ def _frame(minor: int, listings: dict[str, _Listing]) -> dict[str, Any]:
         + (f" outside the namespace {listing.namespace}" if listing.namespace else "")
         + f", so {_KINDS[part].loss}"
         for part, listing in listings.items()
-        if listing.namespace != ""
+        if listing.served and listing.namespace != ""
     }
     confined = {part: one.namespace for part, one in listings.items() if one.namespace}
     return {"minor": minor, "hidden": hidden, "confined": confined}

@@ -67,8 +67,14 @@ def _merge(lines: list[Line]) -> Line:
     example = lines[0].nodes[0]
     reasons: dict[str, Reason] = {}
     for one in lines[0].reasons:
-        text = f"{one.gist}; on {example}, {one.text}" if one.gist else one.text
+        text = f"{one.gist}; on {example}, {_less_lead(one)}" if one.gist else one.text
         merged = Reason(one.kind, text, one.fix, one.gist, one.doubt)
         reasons.setdefault(one.gist or one.text, merged)
     nodes = sorted(node for line in lines for node in line.nodes)
     return Line(tuple(nodes), tuple(reasons.values()))
+
+
+def _less_lead(reason: Reason) -> str:
+    """The text, without a `request gpu: ` that the gist has said already."""
+    lead, colon, rest = reason.text.partition(": ")
+    return rest if colon and f"{reason.gist}: ".startswith(lead + colon) else reason.text

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 from dra.kube import resources as api
@@ -9,6 +10,8 @@ from drayard.explain import capacity, placement
 from drayard.explain.devices import Device, Shelf
 from drayard.explain.selectors import Failure, Selector, selector
 from drayard.explain.words import Amount, amount
+
+Failed = tuple[Device, Selector, Failure]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +47,7 @@ class Offer:
     selected: list[Device] = field(default_factory=list)
     candidates: list[Candidate] = field(default_factory=list)
     """Those that could serve it now, were it the only request."""
-    failures: list[tuple[Device, Selector, Failure]] = field(default_factory=list)
+    failures: list[Failed] = field(default_factory=list)
     shelves: list[Shelf] = field(default_factory=list)
     """Where the candidates are."""
 
@@ -70,13 +73,26 @@ class Offer:
 
 
 @dataclass(eq=False)
+class DeviceClass:
+    """It remembers its verdicts, since a job names one class in many requests."""
+
+    selectors: list[Selector]
+    _sifted: dict[Shelf, tuple[list[Device], list[Failed]]] = field(default_factory=dict)
+
+    def sift(self, shelf: Shelf) -> tuple[list[Device], list[Failed]]:
+        if shelf not in self._sifted:
+            self._sifted[shelf] = _sift(self.selectors, shelf.devices)
+        return self._sifted[shelf]
+
+
+@dataclass(eq=False)
 class Ask:
     """A request, or one of its alternatives."""
 
     claim: str
     name: str
     demand: api.Demand
-    class_selectors: list[Selector]
+    device_class: DeviceClass
     selectors: list[Selector]
     rules: list[Rule]
     capacity: dict[str, Amount]
@@ -90,6 +106,8 @@ class Ask:
     def offer(self, shelves: Sequence[Shelf]) -> Offer:
         whole = Offer(self)
         for shelf in shelves:
+            if self.device_class.sift(shelf) == ([], []):
+                continue
             if shelf.node:
                 self._sift(shelf, whole)
                 continue
@@ -113,28 +131,17 @@ class Ask:
 
     def _sift(self, shelf: Shelf, offer: Offer) -> None:
         before = len(offer.candidates)
-        for device in shelf.devices:
-            if not self._passes(self.class_selectors, device, offer):
-                continue
-            offer.in_class.append(device)
-            if not self._passes(self.selectors, device, offer):
-                continue
-            offer.selected.append(device)
-            if candidate := self._candidate(device):
-                offer.candidates.append(candidate)
+        in_class, failures = self.device_class.sift(shelf)
+        offer.in_class += in_class
+        selected, more = _sift(self.selectors, in_class)
+        offer.selected += selected
+        for failure in (*failures, *more):
+            # The scheduler runs no selector on a device that is in use, unless all are wanted.
+            if self.wants_all or not self.is_busy(failure[0]):
+                offer.failures.append(failure)
+        offer.candidates += filter(None, map(self._candidate, selected))
         if len(offer.candidates) > before:
             offer.shelves.append(shelf)
-
-    def _passes(self, selectors: list[Selector], device: Device, offer: Offer) -> bool:
-        for one in selectors:
-            verdict = one(device)
-            if verdict is True:
-                continue
-            # The scheduler runs no selector on a device that is in use, unless all are wanted.
-            if verdict is not False and (self.wants_all or not self.is_busy(device)):
-                offer.failures.append((device, one, verdict))
-            return False
-        return True
 
     def _candidate(self, device: Device) -> Candidate | None:
         if self.is_busy(device) or not self.can_use(device):
@@ -167,6 +174,11 @@ def take_apart(
     claims: Mapping[str, api.ClaimSpec], classes: Mapping[str, api.DeviceClass], minor: int
 ) -> list[list[Ask]]:
     """For each request, its alternatives. Every class that the claims name must exist."""
+
+    @cache
+    def device_class(name: str) -> DeviceClass:
+        return DeviceClass(_compiled(classes[name].spec.selectors))
+
     requests = []
     for claim, spec in claims.items():
         rules = [(one.requests, _rule(one, minor)) for one in spec.devices.constraints]
@@ -179,7 +191,7 @@ def take_apart(
                         claim,
                         name,
                         demand,
-                        _compiled(classes[demand.device_class_name].spec.selectors),
+                        device_class(demand.device_class_name),
                         _compiled(demand.selectors),
                         [rule for on, rule in rules if not on or name in on or request.name in on],
                         {key: amount(text) for key, text in asked.items()},
@@ -198,3 +210,13 @@ def _rule(constraint: api.Constraint, minor: int) -> Rule:
 
 def _compiled(selectors: Sequence[api.Selector]) -> list[Selector]:
     return [selector(one.cel.expression) for one in selectors if one.cel]
+
+
+def _sift(selectors: list[Selector], devices: list[Device]) -> tuple[list[Device], list[Failed]]:
+    """Those that pass every selector, and those for which one fails before any is false."""
+    failures = []
+    for one in selectors:
+        verdicts = [(device, one(device)) for device in devices]
+        devices = [device for device, verdict in verdicts if verdict is True]
+        failures += [(it, one, verdict) for it, verdict in verdicts if isinstance(verdict, Failure)]
+    return devices, failures

@@ -43,6 +43,12 @@ class Selector:
     def __str__(self) -> str:
         return brief(self.expression)
 
+    @property
+    def syntax_error(self) -> str:
+        """Any other failure to compile may be for want of a function that Kubernetes has."""
+        message = self._program.message if isinstance(self._program, Failure) else ""
+        return message if message.startswith("Syntax error") else ""
+
     def __call__(self, device: Device) -> bool | Failure:
         if not self._transparent:
             return self._run(device)

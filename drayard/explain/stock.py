@@ -59,7 +59,22 @@ def networks(cluster: Cluster) -> list[Stock]:
 
 
 def volumes(cluster: Cluster) -> list[Stock]:
-    return of(device for device in cluster.devices if device.driver == STORAGE_DRIVER)
+    """A slice's size leaves out the PersistentVolumes, so they are added to total and use alike."""
+    lasting = defaultdict(list)
+    for name, volume in sorted(cluster.volumes.items()):
+        if volume.actual and volume.status.phase not in ("Lost", "Removed"):
+            claim = volume.spec.claim
+            holder = f"pvc:{claim.namespace}/{claim.name}" if claim else f"pv:{name}"
+            share = Share(holder, name, amounts={"size": volume.actual})
+            lasting[volume.spec.node_name, volume.device_class].append(share)
+    stocks = []
+    for stock in of(device for device in cluster.devices if device.driver == STORAGE_DRIVER):
+        if (shares := lasting.get((stock.node, stock.label))) and "size" in stock.usage:
+            size, more = stock.usage["size"], sum(share.amounts["size"] for share in shares)
+            usage = {"size": Usage(size.total + more, size.used + more, binary=True)}
+            stock = replace(stock, usage=usage, held_by=stock.held_by + shares)
+        stocks.append(stock)
+    return stocks
 
 
 def nodes(cluster: Cluster) -> list[Stock]:

@@ -103,6 +103,15 @@ def test_a_search_that_explodes_is_given_up_and_other_nodes_still_get_their_verd
     assert easy.fits is True
 
 
+def test_counters_that_the_scheduler_would_leak_leave_the_verdict_open():
+    cost = [{"counterSet": "chip", "counters": {"slots": {"value": "1"}}}]
+    sick = device("sick", consumesCounters=cost, taints=[{"key": "hot", "effect": "NoSchedule"}])
+    counters = [{"name": "chip", "counters": {"slots": {"value": "1"}}}]
+    parts = [sick, device("well", consumesCounters=cost)]
+    (verdict,) = fits({"r": demand()}, resource_slice("node1", parts, sharedCounters=counters))
+    assert (verdict.fits, verdict.reasons[0].kind) == (None, "scheduler-fault")
+
+
 def test_counters_that_a_pool_defines_in_another_slice_are_shared_by_its_devices():
     def part(name, slots):
         cost = {"counterSet": "chip", "counters": {"slots": {"value": slots}}}

@@ -64,10 +64,11 @@ def test_a_pod_needs_the_most_of_any_stage_with_sidecars_and_overhead_on_top():
         ("zone in (b, a),!rack", True),
         ("zone notin (a)", False),
         ("rack!=1", True),
+        ("cores>8,cores < 17", True),
     ],
 )
 def test_label_selectors_read_as_kubectl_reads_them(text, expected):
-    assert label_selector(text)({"zone": "a"}) is expected
+    assert label_selector(text)({"zone": "a", "cores": "16"}) is expected
 
 
 @given(st.text("ab=!(), in", max_size=12))

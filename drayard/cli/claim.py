@@ -1,0 +1,122 @@
+"""`drayard claim`"""
+
+import re
+from pathlib import Path
+
+import click
+
+from dra.errors import Invalid
+from dra.kube.resources import CLAIM_TEMPLATES, CLAIMS
+from drayard.cli import options
+from drayard.cli import output as show
+from drayard.cli.options import F
+from drayard.explain.recipes import claim_spec
+
+_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
+
+
+def device_options(function: F) -> F:
+    """Adds `gpu`, `nic`, `volume` and `aligned`, for `claim_spec`."""
+    return options.together(
+        click.option("--gpu", multiple=True, metavar="N[,KEY=VALUE]...", help="GPUs."),
+        click.option("--nic", multiple=True, metavar="KEY=VALUE,...", help="An interface."),
+        click.option("--volume", multiple=True, metavar="KEY=VALUE,...", help="A scratch volume."),
+        click.option("--aligned", is_flag=True, help="Pair each GPU with its nearest NIC."),
+    )(function)
+
+
+class _Claim(click.Group):
+    """`drayard claim NAME` is short for `drayard claim write NAME`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args and args[0] not in (*self.commands, *ctx.help_option_names):
+            args = ["write", *args]
+        return super().parse_args(ctx, args)
+
+
+@click.group("claim", cls=_Claim, subcommand_metavar="NAME [FLAGS] | check -f FILE")
+def command() -> None:
+    """Write or check a claim.
+
+    \b
+    drayard claim train --gpu 2 --nic bandwidth=10G --volume size=100Gi,mount=/scratch --aligned
+    drayard claim check -f train.yaml
+    """
+
+
+@command.command()
+@click.argument("name")
+@device_options
+@click.option("--plain", is_flag=True, help="Write a ResourceClaim, and not a template.")
+@options.namespace
+@options.output("yaml", "json")
+def write(
+    *,
+    name: str,
+    gpu: tuple[str, ...],
+    nic: tuple[str, ...],
+    volume: tuple[str, ...],
+    aligned: bool,
+    plain: bool,
+    namespace: str | None,
+    output: str | None,
+) -> None:
+    """Print a ResourceClaimTemplate. The word `write` may be left out.
+
+    \b
+    --gpu     2  model=H100  vendor=nvidia  memory=40Gi  profile=1g.20gb  shares=1  rails=4
+    --nic     macvlan | ipvlan | host-device | sriov   bandwidth=10G  network=NAME
+              vlan=any|ID  vxlan=any|ID  bond=2  count=2  name=eth1  rdma  ifname=net1
+              ip=CIDR|dhcp  subnet=CIDR  gateway=IP  mode=MODE  mtu=9000  mac=MAC
+    --volume  size=100Gi  class=ssd  mount=/scratch  fs=xfs  options=noatime+noexec
+              block  device=/dev/xvda  owner=1000  group=1000  mode=0770
+
+    Join a flag's keys with commas, and repeat the flag for more devices. Each also takes
+    device-class=NAME.
+    """
+    for text, most in ((name, 253), (namespace, 63)):
+        if text is not None and not (len(text) <= most and _NAME.fullmatch(text)):
+            raise Invalid(f"{text[:64]!r} is no name; use lower-case letters, digits and dashes")
+    spec = claim_spec(gpu=gpu, nic=nic, volume=volume, aligned=aligned)
+    resource = CLAIMS if plain else CLAIM_TEMPLATES
+    manifest = {
+        "apiVersion": resource.api_version,
+        "kind": resource.kind,
+        "metadata": {"name": name, **({"namespace": namespace} if namespace else {})},
+        "spec": spec if plain else {"spec": spec},
+    }
+    show.document(manifest, output or "yaml")
+
+
+@command.command()
+@click.option("-f", "--filename", required=True, metavar="FILE", help="The claims; - for stdin.")
+@click.option("--offline", is_flag=True, help="Ask no cluster.")
+@click.option(
+    "--config",
+    "config_file",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="The agent's config, for its networks and its cni.allow.",
+)
+@options.namespace
+@options.output("wide")
+@options.cluster
+def check(
+    *,
+    filename: str,
+    offline: bool,
+    config_file: Path | None,
+    namespace: str | None,
+    output: str | None,
+    kubeconfig: str | None,
+    context: str | None,
+) -> None:
+    """Find what prepare would refuse in a file's claims, and say on which nodes they fit now.
+
+    It exits with 1 if a claim has a mistake. A claim that merely fits nowhere has none.
+    """
+    from drayard.cli.claim_check import Check  # the API client is slow to import
+
+    job = Check(filename, config_file, wide=output == "wide")
+    if not (job.offline() if offline else job.online(kubeconfig, context, namespace)):
+        raise click.exceptions.Exit(1)

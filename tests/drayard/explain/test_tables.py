@@ -1,0 +1,48 @@
+import dataclasses
+
+from msgspec import convert
+
+from drayard.explain import stock, tables
+from lvm.logicalvolume import LogicalVolume
+from tests.drayard.explain.objects import cluster, device, holder, node, resource_slice, share
+
+CNI = "cni.dra.networking.x-k8s.io"
+
+
+def rows(stocks):
+    return [row.cells for row in tables.of_stock(stocks, "name", wide=False).rows]
+
+
+def test_a_range_of_ids_is_one_row():
+    ids = [device(f"vlan-{n}", {"type": "vlan", "id": n}) for n in (*range(100, 110), 200)]
+    pool = resource_slice(None, ids, driver=CNI, pool="cluster/ids/vlan", allNodes=True)
+    world = cluster(pool, holder("c", share(pool, "vlan-103"), pod="db"))
+    assert rows(stock.networks(world)) == [
+        ["<cluster>", "100-109,200", "vlan", "11", "1", "10", "Ready", "web/db (vlan-103)"]
+    ]
+
+
+def test_a_volume_group_counts_its_persistent_volumes_beside_its_claims():
+    attributes = {"type": "volume-group", "class": "ssd"}
+    group = device("ssd", attributes, capacity={"size": "6Gi"}, shared=True)
+    pool = resource_slice("node1", [group], driver="lvm.drayard.io")
+    spec = {"nodeName": "node1", "volumeID": "x", "intent": "Keep", "size": "4Gi"}
+    lasting = {
+        "metadata": {"name": "pvc-1"},
+        "spec": spec | {"claim": {"namespace": "db", "name": "data"}},
+        "status": {"phase": "Ready", "size": "4Gi", "deviceClass": "ssd"},
+    }
+    world = cluster(pool, holder("c", share(pool, "ssd", size="1Gi"), pod="job"))
+    world = dataclasses.replace(world, volumes={"pvc-1": convert(lasting, LogicalVolume)})
+    ((*_, total, used, free, _, held_by),) = rows(stock.volumes(world))
+    assert (total, used, free) == ("10Gi", "5Gi", "5Gi")
+    assert held_by == "pvc:db/data (4Gi), web/job (1Gi)"
+
+
+def test_a_node_sums_each_type_of_device_and_one_without_any_is_still_listed():
+    cards = resource_slice("a", [device(f"gpu-{n}", {"type": "gpu"}) for n in range(3)], of=2)
+    world = cluster(node("a"), node("b"), cards, holder("c", share(cards, "gpu-1")))
+    assert rows(stock.nodes(world)) == [
+        ["a", "3", "gpu", "3", "1", "2", "IncompletePool", "web/c (gpu-1)"],
+        ["b", "0", "", "", "", "", "", ""],
+    ]
