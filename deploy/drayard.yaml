@@ -1074,7 +1074,7 @@ spec:
         "the agent of node '" + variables.node + "' may report only on that node's claims"
       reason: Forbidden
 ---
-# Source: drayard/templates/controller-rbac.yaml
+# Source: drayard/templates/controller-policies.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -1094,6 +1094,61 @@ spec:
   validations:
     - expression: object.metadata.name == "drayard-controller-tls" && object.type == "kubernetes.io/tls"
       message: the controller may create only its TLS Secret
+      reason: Forbidden
+---
+# Source: drayard/templates/controller-policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: drayard-controller-slices
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [resource.k8s.io]
+        apiVersions: [v1]
+        resources: [resourceslices]
+        operations: [CREATE, UPDATE, DELETE]
+  matchConditions:
+    - name: from-the-controller
+      expression: request.userInfo.username == "system:serviceaccount:drayard-system:drayard-controller"
+  variables:
+    - name: spec
+      expression: '(request.operation == "DELETE" ? oldObject : object).spec'
+  validations:
+    - expression: >-
+        variables.spec.driver == "cni.dra.networking.x-k8s.io" && variables.spec.?nodeName.orValue("") == ""
+      message: the controller may write only the slices of cluster-wide pools
+      reason: Forbidden
+---
+# Source: drayard/templates/controller-policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: drayard-controller-volumes
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  # A PersistentVolume of another kind could name any folder of a node.
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [persistentvolumes]
+        operations: [CREATE, UPDATE, DELETE]
+  matchConditions:
+    - name: from-the-controller
+      expression: request.userInfo.username == "system:serviceaccount:drayard-system:drayard-controller"
+  validations:
+    - expression: >-
+        (request.operation == "DELETE" ? oldObject : object).spec.?csi.?driver.orValue("")
+        in ["topolvm.io", "topolvm.cybozu.com"]
+      message: the controller may write only the PersistentVolumes of its CSI driver
       reason: Forbidden
 ---
 # Source: drayard/templates/idle.yaml
@@ -1266,7 +1321,7 @@ spec:
   policyName: drayard-agent-claims
   validationActions: [Deny]
 ---
-# Source: drayard/templates/controller-rbac.yaml
+# Source: drayard/templates/controller-policies.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
@@ -1276,6 +1331,30 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: drayard-controller-secret
+  validationActions: [Deny]
+---
+# Source: drayard/templates/controller-policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: drayard-controller-slices
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: drayard-controller-slices
+  validationActions: [Deny]
+---
+# Source: drayard/templates/controller-policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: drayard-controller-volumes
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: drayard-controller-volumes
   validationActions: [Deny]
 ---
 # Source: drayard/templates/idle.yaml

@@ -36,6 +36,15 @@ class Facts(Struct, frozen=True):
     faults: Mapping[str, str] = {}
 
 
+class NodeInventory(Inventory, frozen=True):
+    of_cluster: tuple[Device, ...] = ()
+    """Networks that the controller publishes. Only this node knows their health here."""
+
+    def find(self, type: str, name: str) -> Device | None:
+        shared = (one for one in self.of_cluster if (one.type, one.name) == (type, name))
+        return super().find(type, name) or next(shared, None)
+
+
 class Offer(Struct, frozen=True):
     facts: Facts
     nics: Mapping[str, Nic]
@@ -69,7 +78,13 @@ def decide(facts: Facts) -> Offer:
             addresses = network.pool.capacity(facts.node) if network.pool else None
             offered.append(devices.of_network(network, addresses, obstacle))
     offered += _ids(facts, withheld)
-    return Offer(facts, chosen, obstacles, Inventory(tuple(offered), tuple(withheld), tuple(notes)))
+    of_cluster = tuple(
+        devices.of_network(network, None, obstacles[network.name])
+        for network in config.networks
+        if network.cluster_wide
+    )
+    inventory = NodeInventory(tuple(offered), tuple(withheld), tuple(notes), of_cluster=of_cluster)
+    return Offer(facts, chosen, obstacles, inventory)
 
 
 def ids_of_host(survey: Survey, kind: str) -> dict[int, str]:

@@ -19,6 +19,7 @@ class Wire(NamedTuple):
 FEATURES: dict[str, Wire] = {
     # The name is also that of the feature's section in the config file.
     "idle": Wire("drayard.idle.feature:ScaleToZero"),
+    "pools": Wire("drayard.controller.pools:Pools", driver="network"),
     "profiles": Wire("drayard.profiles.webhook:Profiles"),
     "provisioner": Wire("drayard.controller.storage.provisioner:Provisioner", driver="storage"),
     "scheduling": Wire("drayard.controller.storage.scheduling:Scheduling", driver="storage"),

@@ -1,0 +1,79 @@
+"""`drayard network`: networks from Multus."""
+
+from pathlib import Path
+
+import click
+
+from cni.addresses.spans import Span
+from dra import documents
+from dra.errors import Invalid
+from drayard import multus
+from drayard.cli import options
+from drayard.cli import output as out
+
+_MAX_BYTES = 8 << 20
+
+
+@click.group("network")
+def command() -> None:
+    """Convert networks from Multus.
+
+    For the networks that are offered, see `drayard get networks`.
+    """
+
+
+@command.command()
+@click.option(
+    "-f",
+    "--filename",
+    "files",
+    metavar="FILE",
+    multiple=True,
+    required=True,
+    help="NetworkAttachmentDefinitions, and Whereabouts' IPPools; - is standard input.",
+)
+@click.option(
+    "--leases",
+    type=click.Path(exists=True, path_type=Path),
+    multiple=True,
+    help="Addresses in use: host-local's folder for the network, or a file with one a line.",
+)
+@click.option("--parent", metavar="NIC", help="The parent's name or glob, in place of `master`.")
+@click.option("--keep-ipam", is_flag=True, help="Keep Whereabouts or host-local; make no pool.")
+@options.output("yaml", "json")
+def convert(
+    files: tuple[str, ...],
+    leases: tuple[Path, ...],
+    parent: str | None,
+    keep_ipam: bool,
+    output: str | None,
+) -> None:
+    """Print NetworkAttachmentDefinitions as `networks` for the agent's config.
+
+    The addresses that pods hold today are excluded from the new pools.
+
+    \b
+      kubectl get net-attach-def,ippools -A -o yaml | drayard network convert -f -
+    """
+    held = [span for path in leases for span in _read_leases(path)]
+    converter = multus.Converter(parent=parent, keep_ipam=keep_ipam, leases=held)
+    found = [one for name in files for one in options.read_documents(name, limit=_MAX_BYTES)]
+    source = ", ".join("stdin" if name == "-" else name for name in files)
+    out.document(converter.convert(found, source=source), output or "yaml")
+    for remark in converter.remarks:
+        out.remark(f"note: {remark}")
+
+
+def _read_leases(path: Path) -> list[Span]:
+    if path.is_dir():
+        names = [entry.name for entry in path.iterdir()]
+    else:
+        data = documents.read(path, limit=_MAX_BYTES)
+        if len(data) > _MAX_BYTES:
+            raise Invalid(f"{path}: is larger than the limit of {_MAX_BYTES} bytes")
+        lines = data.decode("utf-8-sig", errors="replace").splitlines()
+        names = [line.partition("#")[0].strip() for line in lines]
+    try:
+        return list(multus.host_local_leases(names))
+    except Invalid as error:
+        raise Invalid(f"{path}: {error}") from error
