@@ -4,6 +4,7 @@ import pytest
 
 from lab.agents import Agent
 from lab.kube import ApiError, Kube
+from tests.deploy.workloads import NETWORK
 
 DRA = "/apis/resource.k8s.io/v1"
 MERGE = "application/merge-patch+json"
@@ -100,12 +101,25 @@ def test_an_agent_reports_only_on_its_own_nodes_claims(as_node1, module_ns):
         report("node1", {"allocation": None})
 
 
-def test_the_controller_can_make_no_secret_but_its_own(kube):
+def test_the_controller_makes_only_its_own_kinds_of_secret_slice_and_volume(kube):
     token = kube.kubectl("-n", "drayard", "create", "token", "drayard-controller").strip()
+    controller = Kube(token=token)
+
+    def create(path, **body):
+        return controller.request("POST", f"{path}?dryRun=All", {"metadata": {"name": "a"}, **body})
+
     with pytest.raises(ApiError, match="only its TLS Secret"):
-        Kube(token=token).request(
-            "POST", "/api/v1/namespaces/drayard/secrets?dryRun=All", {"metadata": {"name": "other"}}
-        )
+        create("/api/v1/namespaces/drayard/secrets")
+
+    assert create_slice(controller, NETWORK, allNodes=True)
+    with pytest.raises(ApiError, match="only the slices of cluster-wide pools"):
+        create_slice(controller, NETWORK, nodeName="node1")
+
+    spec = {"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"]}
+    ours = {"csi": {"driver": "topolvm.io", "volumeHandle": "a"}}
+    assert create("/api/v1/persistentvolumes", spec=spec | ours)
+    with pytest.raises(ApiError, match="only the PersistentVolumes of its CSI driver"):
+        create("/api/v1/persistentvolumes", spec=spec | {"hostPath": {"path": "/trial"}})
 
 
 @pytest.mark.parametrize("kind", ["resourceclaims", "resourceclaimtemplates"])

@@ -28,6 +28,12 @@ spec:
   expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:drayard-agent"
 {{- end }}
 
+{{/* The same for the controller's. */}}
+{{- define "drayard.fromController" -}}
+- name: from-the-controller
+  expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:drayard-controller"
+{{- end }}
+
 {{/* The variable `node`: where the pod runs that the token was issued to, or "" for any other token. */}}
 {{- define "drayard.agentNode" -}}
 - name: node

@@ -31,16 +31,4 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-{{ include "drayard.policy" (dict "root" . "name" "controller-secret") }}
-  # A Secret of another type could make Kubernetes put the agents' token in it.
-  matchConstraints:
-    resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [secrets], operations: [CREATE]}
-  matchConditions:
-    - name: from-the-controller
-      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:drayard-controller"
-  validations:
-    - expression: object.metadata.name == "drayard-controller-tls" && object.type == "kubernetes.io/tls"
-      message: the controller may create only its TLS Secret
-      reason: Forbidden
 {{- end }}
