@@ -68,11 +68,12 @@ tests:
           - {labels: '{alertname="DrayardThinPoolNearlyFull", device_class="tight"}', value: 1}
           - {labels: '{alertname="DrayardThinPoolMetadataNearlyFull", device_class="tight"}', value: 1}
 
-  - name: a controller alerts once it has lost its leader and let its certificate run down
+  - name: a controller alerts once it loses its leader, lets its certificate run down or cannot wake a model
     input_series:
       - {series: 'up{job="drayard-controller", instance="a"}', values: 1x140}
       - {series: 'drayard_controller_leader{instance="a"}', values: 1x70 0x70}
       - {series: 'drayard_controller_certificate_expiry_timestamp_seconds{instance="a"}', values: 2600000x70 1000000x70}
+      - {series: 'drayard_idle_errors_total{operation="wake"}', values: 0x70 1+1x70}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 70m, exp_samples: []}
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
@@ -80,3 +81,4 @@ tests:
         exp_samples:
           - {labels: '{alertname="DrayardControllerHasNoLeader"}', value: 1}
           - {labels: '{alertname="DrayardCertificateNotRenewed"}', value: 1}
+          - {labels: '{alertname="DrayardModelCannotWake"}', value: 1}

@@ -90,3 +90,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The controller has no certificate, or one that ends within three weeks. Its log says why.
+      - alert: DrayardModelCannotWake
+        expr: sum(increase(drayard_idle_errors_total{operation="wake"}[5m])) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: The controller keeps failing to wake models that are scaled to zero. Its log says why.

@@ -1,0 +1,52 @@
+import json
+import subprocess
+import sys
+
+from lab.agents import Agent
+
+
+def by_check(result):
+    return {item["check"]: item for item in json.loads(result.stdout)["items"]}
+
+
+def test_in_an_agents_pod_it_checks_the_node_and_the_cluster(node1):
+    result = Agent(node1.name).exec("drayard", "doctor", "-o", "json")
+    assert result.returncode == 0, result.stdout + result.stderr
+    found = by_check(result)
+    for check in ("api", "scheduler crash", "permissions", "cdi", "agent", "NRI", "CNI plugins"):
+        assert found[check]["status"] == "ok"
+    unseen = [name for name in found if "administrator" in found[name]["cure"]]
+    assert unseen == ["rollout"]
+
+
+def test_each_failure_comes_with_its_cure_and_the_status_is_1(node1):
+    result = Agent(node1.name).exec(
+        *("drayard", "doctor", "--drivers=gpu", "--kubelet-dir=/tmp/none", "--cdi-dir=/tmp/cdi"),
+        "--config=/tmp/none.yaml",
+    )
+    assert result.returncode == 1
+    lines = result.stdout.splitlines()
+    cures = {
+        line.split()[2]: lines[at + 1] for at, line in enumerate(lines) if line.startswith("failed")
+    }
+    assert set(cures) == {"config", "kubelet", "cdi"}
+    assert "host.kubeletDir" in cures["kubelet"]
+    assert "host.cdiDir" in cures["cdi"]
+    assert "3 failed" in result.stderr
+
+
+def test_away_from_a_node_it_checks_the_cluster_alone(kube, tmp_path):
+    command = [sys.executable, "-m", "drayard", "doctor", "-o", "json", "--node-name=laptop"]
+    found = by_check(
+        subprocess.run([*command, f"--kubelet-dir={tmp_path}/none"], capture_output=True)
+    )
+    assert found["node"]["status"] == "skipped"
+    assert found["permissions"]["status"] == "ok"
+    assert "system:serviceaccount:drayard:drayard-agent" in found["permissions"]["detail"]
+    assert "of 2 replicas are ready" in found["controller"]["detail"]
+
+
+def test_the_audit_gives_a_verdict_on_each_driver(node1):
+    result = Agent(node1.name).exec("drayard", "doctor", "--audit", "-o", "json")
+    assert len(by_check(result)) == 3, result.stderr
+    assert json.loads(result.stdout)["ok"] == (result.returncode == 0)
