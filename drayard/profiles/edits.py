@@ -1,28 +1,13 @@
 """The short forms that flags use, as changes to a profile's document. Nothing is checked here."""
 
-import re
 from collections.abc import Sequence
 
 from dra.errors import Invalid
 from dra.kube.objects import ConfigMap
 from dra.schema import convert
+from drayard.explain import labels
 from drayard.profiles import objects
-from drayard.profiles.profile import PREFERRED, REQUIRED, Document, at
-
-_REQUIREMENT = re.compile(
-    r"(?P<absent>!)?\s*(?P<key>[^\s!=<>()]+)\s*"
-    r"(?:(?P<sign>==|!=|=|>|<)\s*(?P<value>[^\s()]*)|\s(?P<word>in|notin)\s*\((?P<values>[^()]*)\))?",
-    re.IGNORECASE,
-)
-_OPERATORS = {
-    "=": "In",
-    "==": "In",
-    "in": "In",
-    "!=": "NotIn",
-    "notin": "NotIn",
-    ">": "Gt",
-    "<": "Lt",
-}
+from drayard.profiles.profile import PREFERRED, REQUIRED, Document, at, plain
 
 
 def from_file(found: Sequence[object], source: str) -> Document:
@@ -67,7 +52,7 @@ def affinity(before: object, required: Sequence[str], preferred: Sequence[str]) 
         kept = {}
     changed: Document = {}
     if required:
-        terms = [_term(flag) for flag in required if flag]
+        terms = [plain(labels.term(flag)) for flag in required if flag]
         changed[REQUIRED] = {"nodeSelectorTerms": terms} if terms else None
     if preferred:
         changed[PREFERRED] = [_preference(flag) for flag in preferred if flag]
@@ -78,24 +63,7 @@ def _preference(flag: str) -> Document:
     weight, colon, term = flag.partition(":")
     if not colon:
         raise Invalid(f"--prefer {flag[:64]!r} has no weight; write it like 50:zone=a")
-    return {"weight": weight, "preference": _term(term)}
-
-
-def _term(text: str) -> Document:
-    """A label selector, such as `zone in (a,b),!spot,cores>8`."""
-    expressions = []
-    for part in re.findall(r"(?:[^,(]|\([^)]*\)?)+", text):
-        match = _REQUIREMENT.fullmatch(part.strip())
-        if not match or (match["absent"] and (match["sign"] or match["word"])):
-            forms = "KEY, !KEY, KEY=V, KEY!=V, KEY>N, KEY<N, KEY in (A,B) or KEY notin (A,B)"
-            raise Invalid(f"cannot read {part.strip()[:64]!r}; write {forms}")
-        values = (
-            [match["value"]] if match["sign"] else re.findall(r"[^,\s]+", match["values"] or "")
-        )
-        unary = "DoesNotExist" if match["absent"] else "Exists"
-        operator = _OPERATORS.get((match["sign"] or match["word"] or "").lower(), unary)
-        expressions.append({"key": match["key"], "operator": operator, "values": values})
-    return {"matchExpressions": expressions}
+    return {"weight": weight, "preference": plain(labels.term(term))}
 
 
 def _pairs(flag: str, option: str) -> list[tuple[str, str]]:

@@ -2,12 +2,12 @@
 
 from msgspec import Struct
 
-from dra.kube.resources import ClaimSpec
 from dra.schema import convert
 from drayard.explain import fit as scheduler
 from drayard.explain.cluster import Cluster
 from drayard.explain.pods import PodSpec
-from drayard.explain.reasons import Fit, Line, fold
+from drayard.explain.reasons import Fit
+from drayard.explain.requests import take_apart
 from drayard.explain.words import counted
 from drayard.profiles import pods
 from drayard.profiles.profile import Profile
@@ -22,15 +22,10 @@ class Room(Struct, frozen=True):
     """The roomiest first."""
     remarks: list[str]
 
-    @property
-    def refusals(self) -> list[Line]:
-        return fold(node for node in self.nodes if not node.copies)
-
 
 def room(cluster: Cluster, profile: Profile) -> Room:
     spec = convert(pods.sample(profile)["spec"], PodSpec, source=profile.key)
-    claim = convert({"devices": profile.devices}, ClaimSpec, source=profile.key)
-    claims = {profile.template_name: claim} if profile.devices else {}
+    claims = {profile.template_name: profile.claim()} if profile.devices else {}
     nodes = scheduler.fit(cluster, spec, claims, limit=MAX_COPIES)
     nodes.sort(key=lambda node: -node.copies)
     copies = sum(node.copies for node in nodes)
@@ -38,6 +33,9 @@ def room(cluster: Cluster, profile: Profile) -> Room:
     remarks = cluster.remarks
     if beyond := scheduler.unchecked(spec):
         remarks.append(f"not checked: {', '.join(beyond)}")
-    if any(not shelf.node for shelf in cluster.shelves) and claims:
+    pools = [shelf for shelf in cluster.shelves if not shelf.node]
+    checked = copies and "classes" not in cluster.hidden
+    requests = take_apart(claims, cluster.classes, cluster.minor) if checked else []
+    if any(ask.offer(pools).supply for request in requests for ask in request):
         remarks.append("each node is counted as if it alone drew on cluster-wide pools")
     return Room(f"room for {counted(copies, 'pod')}, on {where}", copies, nodes, remarks)

@@ -154,12 +154,9 @@ def _volumes(profile: Profile, spec: Document, container: Document) -> Iterator[
             yield f"the pod has a volume {name} of its own, so rename it"
         mounts = _part(container, "volumeMounts", [])
         if all(mount.get("name") != name for mount in mounts):
-            path = volume.mount_path or f"/mnt/{name}"
-            if (
-                _ensure(mounts, {"name": name, "mountPath": path}, by="mountPath").get("name")
-                != name
-            ):
-                yield f"container {container['name']} has another volume at {path}"
+            mount = {"name": name, "mountPath": volume.path(name)}
+            if _ensure(mounts, mount, by="mountPath") != mount:
+                yield f"container {container['name']} has another volume at {volume.path(name)}"
 
 
 def _pvc(volume: Volume) -> Document:

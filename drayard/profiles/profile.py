@@ -7,6 +7,8 @@ import msgspec
 
 from dra.errors import Invalid
 from dra.kube.objects import NodeSelector, NodeSelectorTerm, Struct, Toleration
+from dra.kube.resources import ClaimSpec
+from dra.schema import convert
 
 LABEL = "drayard.io/profile"
 """On a pod, it names the profile that the pod asks for."""
@@ -23,6 +25,9 @@ class Volume(Struct, frozen=True):
     size: str
     storage_class: str = ""
     mount_path: str = ""
+
+    def path(self, name: str) -> str:
+        return self.mount_path or f"/mnt/{name}"
 
 
 class Preference(Struct, frozen=True):
@@ -83,6 +88,9 @@ class Profile(Struct, frozen=True):
     @property
     def preferences(self) -> tuple[Preference, ...]:
         return self.node_affinity.preferred if self.node_affinity else ()
+
+    def claim(self) -> ClaimSpec:
+        return convert({"devices": self.devices}, ClaimSpec, source=f"profile {self.name}")
 
 
 class Mistake(Struct, frozen=True):

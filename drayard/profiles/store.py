@@ -10,7 +10,7 @@ from dra.kube.errors import Conflict, NotFound
 from dra.kube.objects import CONFIG_MAPS, ConfigMap, Object, OwnerReference
 from drayard.profiles import dry_run as second_tier
 from drayard.profiles import objects, syntax, validation
-from drayard.profiles.profile import Document, Mistaken, Profile, Reading, plain
+from drayard.profiles.profile import Document, Mistake, Mistaken, Profile, Reading, plain
 
 
 class Exists(Conflict):
@@ -98,7 +98,8 @@ class Store:
 
     async def _checked(self, document: object, namespace: str, name: str = "") -> Profile:
         profile = validation.read(document, namespace=namespace, name=name).valid()
-        if mistakes := await second_tier.mistakes(self._kube, profile, self._remark):
+        mistakes = await second_tier.mistakes(self._kube, profile, self._remark)
+        if mistakes := mistakes or _refused_by_drivers(profile):
             raise Mistaken(profile.name, mistakes)
         return profile
 
@@ -142,6 +143,15 @@ class Store:
             reference = OwnerReference("v1", "ConfigMap", profile.name, owner.metadata.uid)
             template["metadata"]["ownerReferences"] = [plain(reference)]
             await self._kube.create(objects.TEMPLATES, template)
+
+
+def _refused_by_drivers(profile: Profile) -> list[Mistake]:
+    """To the API server, a driver's parameters are opaque."""
+    if not profile.devices:
+        return []
+    from drayard.explain.mistakes import mistakes  # it brings in all three drivers' parsers
+
+    return [Mistake("devices", text) for text in mistakes(profile.claim())]
 
 
 def _orphaned(template: Object, owner: ConfigMap) -> bool:

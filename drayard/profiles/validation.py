@@ -31,7 +31,7 @@ def read(document: object, *, namespace: str, name: str = "") -> Reading:
         memory=memory,
         memory_limit=memory_limit,
         ephemeral_storage=fields["ephemeralStorage"].amount(syntax.size),
-        volumes={key: _volume(entry) for key, entry in fields["volumes"].entries(syntax.name)},
+        volumes=_volumes(fields["volumes"]),
         node_selector=placement.selector(fields["nodeSelector"]),
         node_affinity=placement.affinity(fields["nodeAffinity"]),
         tolerations=tuple(map(placement.toleration, fields["tolerations"].items())),
@@ -58,13 +58,19 @@ def _request_and_limit(request: Field, limit: Field, rule: Rule) -> tuple[str, s
     return least, NO_LIMIT if most.lower() == NO_LIMIT else most
 
 
-def _volume(field: Field) -> Volume:
-    size, storage_class, mount_path = field.record("size", "storageClass", "mountPath")
-    return Volume(
-        size=size.amount(syntax.size, required=True),
-        storage_class=storage_class.text(syntax.subdomain),
-        mount_path=mount_path.text(syntax.mount_path),
-    )
+def _volumes(field: Field) -> dict[str, Volume]:
+    volumes: dict[str, Volume] = {}
+    for name, entry in field.entries(syntax.name):
+        size, storage_class, mount_path = entry.record("size", "storageClass", "mountPath")
+        volume = Volume(
+            size=size.amount(syntax.size, required=True),
+            storage_class=storage_class.text(syntax.subdomain),
+            mount_path=mount_path.text(syntax.mount_path),
+        )
+        if volume.path(name) in (other.path(key) for key, other in volumes.items()):
+            mount_path.refuse(f"{volume.path(name)} is taken by another volume")
+        volumes[name] = volume
+    return volumes
 
 
 def _devices(field: Field) -> Document:

@@ -87,6 +87,11 @@ def test_label_keys_and_values_follow_the_rules_of_kubernetes():
         ({"nodeAffinity": {"nodeAffinity": {}, "podAffinity": {"a": 1}}}, "nodeAffinity", "only"),
         ({"tolerations": [{"value": "a"}]}, "tolerations[0].key", "is required"),
         ({"volumes": {"a": {"size": 1, "mountPath": "x"}}}, "volumes[a].mountPath", "absolute"),
+        (
+            {"volumes": {"a": {"size": 1, "mountPath": "/mnt/b"}, "b": {"size": 1}}},
+            "volumes[b].mountPath",
+            "taken",
+        ),
         ({"devices": {"config": [{}]}}, "devices.requests", "is required"),
         ({"namespace": "web"}, "namespace", "'ml' was asked for"),
         ({"name": "GPU small"}, "name", "lower-case"),

@@ -1,0 +1,48 @@
+"""`drayard console`"""
+
+import asyncio
+import signal
+
+import click
+
+from drayard.cli import options
+from drayard.cli.output import document, remark
+
+_PORT = click.IntRange(0, 65535)
+
+
+@click.command("console")
+@click.option("--port", type=_PORT, default=0, help="For the page and HTTP; by default any.")
+@click.option("--grpc-port", type=_PORT, default=0, help="For gRPC; by default any.")
+@options.together(options.namespace, options.output("json"), options.cluster)
+def command(
+    *,
+    port: int,
+    grpc_port: int,
+    namespace: str | None,
+    output: str | None,
+    kubeconfig: str | None,
+    context: str | None,
+) -> None:
+    """Serve a web page of the cluster's devices, and the profile APIs, on 127.0.0.1.
+
+    It acts with your kubeconfig's rights, for whoever has the token that it prints.
+    """
+    from dra.kube.client import connect
+    from drayard.console.server import serve
+
+    async def run() -> None:
+        async with connect(kubeconfig, context) as kube:
+            kube.namespace = namespace or kube.namespace
+            async with serve(kube, port=port, grpc_port=grpc_port) as address:
+                stop = asyncio.Event()
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    asyncio.get_running_loop().add_signal_handler(number, stop.set)
+                if output:
+                    document(address, output)
+                else:
+                    click.echo(f"Console: {address.page}\ngRPC:    {address.grpc}")
+                    remark("The token in that address is good for this run. Ctrl-C ends it.")
+                await stop.wait()
+
+    asyncio.run(run())

@@ -1,0 +1,231 @@
+"""`drayard profile`"""
+
+import asyncio
+import functools
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+import click
+
+from dra.errors import Invalid
+from dra.kube.client import Kube, connect
+from drayard.cli import options, profile_fields
+from drayard.cli.output import document, plain, remark, table
+from drayard.profiles import edits, manifests, objects, summary
+from drayard.profiles.profile import LABEL, Document, Mistaken, Profile, Reading
+from drayard.profiles.store import Store
+
+_output = options.output("wide", "json", "yaml", "name", "manifests")
+
+
+@click.group("profile")
+def command() -> None:
+    """Manage named shapes for pods. A pod asks for one with the label drayard.io/profile."""
+
+
+def _connected(action: Callable[..., Awaitable[None]]) -> Callable[..., None]:
+    """Calls `action` with a client, the namespace and the other flags."""
+
+    @options.together(options.namespace, options.cluster)
+    @functools.wraps(action)
+    def run(
+        kubeconfig: str | None, context: str | None, namespace: str | None, **rest: Any
+    ) -> None:
+        async def connected() -> None:
+            async with connect(kubeconfig, context) as kube:
+                await action(kube, namespace or "", **rest)
+
+        try:
+            asyncio.run(connected())
+        except Mistaken as error:
+            lines = "".join(f"\n  {plain(mistake)}" for mistake in error.mistakes)
+            raise Invalid(f"{plain(error.headline)}:{lines}") from error
+
+    return run
+
+
+@command.command()
+@click.argument("name", default="")
+@options.together(profile_fields.fields, options.dry_run, _output)
+@_connected
+async def create(
+    kube: Kube, namespace: str, *, name: str, dry_run: bool, output: str | None, **flags: Any
+) -> None:
+    """Create a profile from flags, from a file, or from both."""
+    written = _in_file(flags["filename"]) if flags["filename"] else {}
+    wanted = profile_fields.edited(written, flags) | ({"name": name} if name else {})
+    namespace = namespace or str(written.get("namespace") or kube.namespace)
+    store = Store(kube, remark=remark)
+    profile = await store.create(namespace, wanted | {"namespace": namespace}, dry_run=dry_run)
+    _report(profile, "created", dry_run, output)
+
+
+@command.command()
+@click.argument("name", default="")
+@options.together(profile_fields.fields, options.dry_run, _output)
+@_connected
+async def update(
+    kube: Kube, namespace: str, *, name: str, dry_run: bool, output: str | None, **flags: Any
+) -> None:
+    """Change the fields that flags name; an empty value clears one. A file replaces them all."""
+    store = Store(kube, remark=remark)
+    if flags["filename"]:
+        before = _in_file(flags["filename"])
+    else:
+        before = await store.source(namespace or kube.namespace, name)
+    namespace = namespace or str(before.get("namespace") or kube.namespace)
+    name, wanted = name or str(before.get("name", "")), profile_fields.edited(before, flags)
+    _report(
+        await store.update(namespace, name, wanted, dry_run=dry_run), "updated", dry_run, output
+    )
+
+
+@command.command()
+@click.argument("name")
+@_output
+@_connected
+async def get(kube: Kube, namespace: str, *, name: str, output: str | None) -> None:
+    """Show one profile."""
+    _show([await Store(kube).get(namespace or kube.namespace, name)], output, alone=True)
+
+
+@command.command("list")
+@options.together(options.all_namespaces, options.selector, _output)
+@_connected
+async def list_(
+    kube: Kube, namespace: str, *, all_namespaces: bool, selector: str, output: str | None
+) -> None:
+    """List profiles."""
+    namespace = "" if all_namespaces else namespace or kube.namespace
+    readings = await Store(kube).list(namespace, labels=selector)
+    if readings or output in ("json", "yaml"):
+        _show(readings, output, with_namespace=all_namespaces)
+    else:
+        remark(
+            f"No profiles found in namespace {namespace}." if namespace else "No profiles found."
+        )
+
+
+@command.command()
+@click.argument("names", metavar="NAME...", nargs=-1, required=True)
+@options.dry_run
+@_connected
+async def delete(kube: Kube, namespace: str, *, names: Sequence[str], dry_run: bool) -> None:
+    """Delete profiles. Pods that have one keep it."""
+    for name in names:
+        await Store(kube).delete(namespace or kube.namespace, name, dry_run=dry_run)
+        _report(Profile(name), "deleted", dry_run, None)
+
+
+@command.command()
+@click.argument("name", default="")
+@click.option("-f", "--filename", required=True, metavar="FILE", help="Manifests; or -.")
+@options.output("yaml", "json")
+@_connected
+async def render(
+    kube: Kube, namespace: str, *, name: str, filename: str, output: str | None
+) -> None:
+    """Print manifests with profiles applied, as the webhook would.
+
+    Each pod gets the profile that its label names. With NAME, those with no label get that one.
+    """
+
+    async def lookup(written: str, name: str) -> Profile:
+        return await Store(kube).for_pod(written or namespace or kube.namespace, name)
+
+    rendered, count = await manifests.render(options.read_documents(filename), lookup, name=name)
+    if not count:
+        wanted = "pod" if name else f"pod labelled {LABEL}; label one, or name the profile"
+        raise Invalid(f"{filename}: holds no {wanted}")
+    _print_manifests(rendered, output or "yaml")
+
+
+@command.command()
+@click.argument("name")
+@options.output("json", "yaml")
+@_connected
+async def fit(kube: Kube, namespace: str, *, name: str, output: str | None) -> None:
+    """Say on which nodes a profile fits now, and how many times."""
+    from drayard.explain.loading import load
+    from drayard.explain.reasons import fold
+    from drayard.profiles.fit import room
+
+    profile = (await Store(kube).get(namespace or kube.namespace, name)).valid()
+    required = ("slices",) if profile.devices else ("nodes",)
+    found = room(await load(kube, namespace=profile.namespace, required=required), profile)
+    if output:
+        document(found, output)
+        return
+    rows = [(node.node, node.copies, node.reasons) for node in found.nodes if node.copies]
+    rows += [
+        (line.subject, 0, line.reasons) for line in fold(n for n in found.nodes if not n.copies)
+    ]
+    table(
+        ("node", "fits", "reason"),
+        ((node, copies, "; ".join(one.text for one in why)) for node, copies, why in rows),
+    )
+    for line in (f"{profile.key}: {found.summary}", *found.remarks):
+        remark(line)
+
+
+def _in_file(filename: str) -> Document:
+    return edits.from_file(options.read_documents(filename), filename)
+
+
+def _report(profile: Profile, verb: str, dry_run: bool, output: str | None) -> None:
+    if output:
+        _show([Reading(profile)], output, alone=True)
+    else:
+        click.echo(f"profile/{profile.name} {verb}{' (dry run)' if dry_run else ''}")
+
+
+def _show(
+    readings: Sequence[Reading],
+    output: str | None,
+    *,
+    alone: bool = False,
+    with_namespace: bool = False,
+) -> None:
+    if output in ("json", "yaml"):
+        items = [reading.document() for reading in readings]
+        document(items[0] if alone else {"items": items}, output)
+    elif output == "manifests":
+        _print_manifests(
+            [one for each in readings for one in objects.manifests(each.valid())], "yaml"
+        )
+    elif output == "name":
+        click.echo("\n".join(f"profile/{reading.profile.name}" for reading in readings))
+    else:
+        rows = [_row(each.profile, output == "wide", with_namespace) for each in readings]
+        table(list(rows[0]), (list(row.values()) for row in rows))
+        for reading in readings:
+            for mistake in reading.mistakes:
+                remark(f"warning: profile {reading.profile.key} cannot be used: {mistake}")
+
+
+def _row(profile: Profile, wide: bool, with_namespace: bool) -> dict[str, str]:
+    row = {"namespace": profile.namespace} if with_namespace else {}
+    row |= {
+        "name": profile.name,
+        "cpu": profile.cpu,
+        "memory": profile.memory,
+        "devices": ", ".join(summary.devices(profile)),
+        "nodes": ", ".join(summary.placement(profile)),
+    }
+    if wide:
+        row |= {
+            "limits": ", ".join(f"{key}={limit}" for key, limit in profile.limits.items()),
+            "volumes": ", ".join(f"{key}={one.size}" for key, one in profile.volumes.items()),
+            "tolerates": ", ".join(map(summary.toleration, profile.tolerations)),
+            "description": profile.description,
+        }
+    return row
+
+
+def _print_manifests(items: Sequence[object], style: str) -> None:
+    if style == "json" and len(items) > 1:
+        items = [{"apiVersion": "v1", "kind": "List", "items": items}]
+    for index, item in enumerate(items):
+        if index:
+            click.echo("---")
+        document(item, style)

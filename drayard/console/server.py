@@ -1,0 +1,132 @@
+"""The console's two listeners, and the watch that feeds them."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import grpc
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from grpc_reflection.v1alpha import reflection
+from msgspec import Struct
+
+from dra import documents, rpc
+from dra.errors import Invalid, Problem, explain
+from dra.kube.client import Kube
+from dra.kube.errors import ApiError, Unavailable
+from dra.tasks import Changes
+from drayard.console import guard
+from drayard.console.api import Api
+from drayard.explain.loading import Live
+from drayard.profiles import grpc_api, http_api
+from drayard.profiles.profile import Mistaken
+from drayard.profiles.store import Store
+
+_HOST = "127.0.0.1"
+_STATIC = Path(__file__).with_name("static")
+
+
+class Address(Struct, frozen=True):
+    page: str
+    """The token is in the fragment, which a browser sends to nobody."""
+    http: str
+    grpc: str
+    token: str
+
+
+@asynccontextmanager
+async def serve(kube: Kube, *, port: int = 0, grpc_port: int = 0) -> AsyncIterator[Address]:
+    """It listens only once the cluster has been read, so a first answer is never an empty one."""
+    token, live, store = secrets.token_hex(24), Live(kube), Store(kube)
+    app = web.Application(
+        middlewares=[_as_json, guard.http(token)], client_max_size=documents.MAX_BYTES
+    )
+    app.on_response_prepare.append(_add_headers)
+    app.add_routes([*http_api.routes(store), *Api(kube, live, store).routes()])
+    app.router.add_get("/", _page, name="page")
+    app.router.add_static("/static", _STATIC, name="static")
+
+    async with asyncio.TaskGroup() as tasks:
+        following = tasks.create_task(live.run())
+        async for _ in Changes(live):
+            if live.synced:
+                break
+            if live.error:
+                raise Problem(live.error)
+        async with _http(app, port) as port, _grpc(store, token, grpc_port) as grpc_port:
+            root = f"http://{_HOST}:{port}"
+            yield Address(f"{root}/#token={token}", root, f"{_HOST}:{grpc_port}", token)
+        following.cancel()
+
+
+@asynccontextmanager
+async def _http(app: web.Application, port: int) -> AsyncIterator[int]:
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, _HOST, port).start()
+        except OSError as error:
+            raise Problem(f"cannot listen: {explain(error)}; choose another --port") from error
+        yield runner.addresses[0][1]
+    finally:
+        await runner.cleanup()
+
+
+@asynccontextmanager
+async def _grpc(store: Store, token: str, port: int) -> AsyncIterator[int]:
+    server = grpc.aio.server(
+        handlers=[rpc.handler(grpc_api.SERVICE, grpc_api.Service(store))],
+        interceptors=[guard.Grpc(token)],
+        options=[
+            ("grpc.so_reuseport", 0),
+            ("grpc.max_receive_message_length", documents.MAX_BYTES),
+        ],
+    )
+    reflection.enable_server_reflection(
+        (grpc_api.SERVICE.full_name, reflection.SERVICE_NAME), server
+    )
+    try:
+        port = server.add_insecure_port(f"{_HOST}:{port}")
+    except RuntimeError as error:
+        raise Problem(f"cannot listen on {_HOST}:{port}; choose another --grpc-port") from error
+    await server.start()
+    try:
+        yield port
+    finally:
+        await server.stop(grace=0.5)
+
+
+async def _page(request: web.Request) -> web.FileResponse:
+    return web.FileResponse(_STATIC / "index.html")
+
+
+async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(guard.HEADERS)
+
+
+@web.middleware
+async def _as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Every refusal is `{"error": ...}`, with `mistakes` beside it where a profile has some."""
+    try:
+        return await handler(request)
+    except Mistaken as error:
+        return http_api.answer({"error": error.headline, "mistakes": error.mistakes}, status=422)
+    except Problem as error:
+        return http_api.answer({"error": str(error)}, status=_status(error))
+    except web.HTTPClientError as error:
+        answer = http_api.answer({"error": error.text}, status=error.status)
+        for name in error.headers.keys() & {"Allow", "WWW-Authenticate"}:
+            answer.headers[name] = error.headers[name]
+        return answer
+
+
+def _status(error: Problem) -> int:
+    if isinstance(error, Unavailable):
+        return 503
+    if isinstance(error, ApiError):
+        # 401 is kept for the console's own token, which is not the kubeconfig's.
+        return 403 if error.code == 401 else error.code if error.code >= 400 else 502
+    return 400 if isinstance(error, Invalid) else 409

@@ -1,0 +1,40 @@
+// Building elements. A string always becomes a text node, so no name can become markup.
+
+export function h(tag, attributes, ...children) {
+  const element = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (name.startsWith("--")) element.style.setProperty(name, value);
+    else if (isShown(value)) element.setAttribute(name, value === true ? "" : value);
+  }
+  fill(element, children);
+  return element;
+}
+
+// Lists may nest, and what `a && b` gives for a missing `a` is left out.
+export function fill(element, ...children) {
+  element.replaceChildren(...children.flat(Infinity).filter((child) => isShown(child) && child !== ""));
+}
+
+// As `fill`, but elements with a data-key keep the focus and stay open or shut.
+export function refill(element, ...children) {
+  const keyed = () => [...element.querySelectorAll("[data-key]")];
+  const focused = document.activeElement.closest("[data-key]")?.dataset.key;
+  const open = new Map(keyed().map((each) => [each.dataset.key, each.open]));
+  fill(element, children);
+  for (const each of keyed()) {
+    if (open.get(each.dataset.key) !== undefined) each.open = open.get(each.dataset.key);
+    if (each.dataset.key === focused) {
+      (each.querySelector(":scope > summary") ?? each).focus({ preventScroll: true });
+    }
+  }
+}
+
+// A path with its names escaped: path`#/nodes/${name}`.
+export function path(parts, ...names) {
+  return String.raw({ raw: parts }, ...names.map(encodeURIComponent));
+}
+
+function isShown(value) {
+  return value !== undefined && value !== null && value !== false;
+}

@@ -1,0 +1,154 @@
+"""One node as a picture: NUMA nodes hold PCIe roots, which hold devices, which pods hold."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal, TypeVar
+
+from msgspec import Struct
+
+from drayard.console import gauges, nodes
+from drayard.console.gauges import Gauge
+from drayard.explain.cluster import Cluster
+from drayard.explain.devices import Device, Holder, Usage
+from drayard.explain.placement import spell_taint
+
+T = TypeVar("T")
+State = Literal["free", "shared", "full", "unhealthy"]
+
+_STANDARD = "resource.kubernetes.io"
+_MOST_TILES = 16
+"""More devices of one type that have no place in the machine, such as VLAN ids, share a tile."""
+
+
+class Holding(Struct, frozen=True):
+    name: str
+    claim: str
+    amount: str
+    note: str
+
+
+class Tile(Struct, frozen=True):
+    id: str
+    label: str
+    family: str
+    caption: str
+    state: State
+    troubles: list[str]
+    gauges: list[Gauge]
+    holders: list[Holding]
+    attributes: dict[str, str]
+
+
+class Root(Struct, frozen=True):
+    name: str
+    tiles: list[Tile]
+
+
+class Numa(Struct, frozen=True):
+    name: str
+    roots: list[Root]
+
+
+class Picture(Struct, frozen=True):
+    card: nodes.NodeCard
+    numa: list[Numa]
+    """An empty name, here and in a root, means that the devices report none."""
+    labels: dict[str, str]
+    taints: list[str]
+
+
+def picture(cluster: Cluster, name: str) -> Picture:
+    numa = [
+        Numa(number, [Root(root, _tiles(its, root)) for root, its in _by(devices, _root)])
+        for number, devices in _by(cluster.devices_on(name), _numa)
+    ]
+    node = cluster.node(name)
+    taints = [spell_taint(taint) for taint in node.spec.taints]
+    return Picture(nodes.card(cluster, name), numa, node.metadata.labels, taints)
+
+
+def _numa(device: Device) -> str:
+    return device.text(f"{_STANDARD}/numaNode") or device.text("numaNode")
+
+
+def _root(device: Device) -> str:
+    return device.text(f"{_STANDARD}/pcieRoot")
+
+
+def _by(items: Iterable[T], key: Callable[[T], str]) -> list[tuple[str, list[T]]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return sorted(groups.items(), key=lambda group: (not group[0], len(group[0]), group[0]))
+
+
+def _tiles(devices: Sequence[Device], root: str) -> list[Tile]:
+    tiles: list[Tile] = []
+    for _, alike in _by(devices, lambda device: f"{device.driver}/{device.type}"):
+        crowded = len(alike) > _MOST_TILES and not root
+        tiles += [_crowd(alike)] if crowded else map(_tile, alike)
+    return sorted(tiles, key=lambda tile: (tile.family, len(tile.label), tile.label))
+
+
+def _tile(device: Device) -> Tile:
+    bars = gauges.of_devices([device]) if device.shared and device.spec.capacity else []
+    troubles = [spell_taint(taint) for taint in device.spec.taints]
+    full = device.taken or any(bar.fraction == 1 for bar in bars)
+    holders = [_holding(holder, _share(device, holder)) for holder in device.holders]
+    product = device.text("productName") or device.text("model")
+    return Tile(
+        id=device.id,
+        label=device.label,
+        family=gauges.family(device),
+        caption=" · ".join(filter(None, (device.type or device.driver, product))),
+        state=_state(troubles, holders, full),
+        troubles=troubles,
+        gauges=bars,
+        holders=holders,
+        attributes={
+            "driver": device.driver,
+            "pool": device.pool.name,
+            "device": device.name,
+            **{name: device.text(name) for name in device.spec.attributes},
+            **{name: capacity.value for name, capacity in device.spec.capacity.items()},
+        },
+    )
+
+
+def _crowd(devices: Sequence[Device]) -> Tile:
+    first, bars = devices[0], gauges.of_devices(devices)
+    troubles = [
+        f"{one.label}: {spell_taint(taint)}" for one in devices for taint in one.spec.taints
+    ]
+    holders = [_holding(holder, one.label) for one in devices for holder in one.holders]
+    return Tile(
+        id=f"{first.driver}/{first.type}",
+        label=gauges.title(first, first.type),
+        family=gauges.family(first),
+        caption=f"{len(devices)} devices",
+        state=_state(troubles, holders, all(bar.fraction == 1 for bar in bars)),
+        troubles=troubles,
+        gauges=bars,
+        holders=holders,
+        attributes={"driver": first.driver, "first": first.name, "last": devices[-1].name},
+    )
+
+
+def _state(troubles: Sequence[str], holders: Sequence[Holding], full: bool) -> State:
+    return "unhealthy" if troubles else "full" if full else "shared" if holders else "free"
+
+
+def _share(device: Device, holder: Holder) -> str:
+    usages, consumed = device.usage, holder.consumed
+
+    def spelt(name: str) -> str:
+        amount = usages.get(name, Usage(0, 0)).spell(consumed[name])
+        return f"{amount} {name}" if amount.isdigit() else amount
+
+    return ", ".join(map(spelt, consumed)) or ("a share" if holder.result.share_id else "whole")
+
+
+def _holding(holder: Holder, amount: str) -> Holding:
+    network = holder.status and holder.status.network_data
+    note = " ".join((network.interface_name, *network.ips)) if network else ""
+    return Holding(holder.name, holder.claim.metadata.key, amount, note.strip())

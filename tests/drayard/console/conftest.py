@@ -1,0 +1,75 @@
+"""A running `drayard console`, and Chromium pointed at it."""
+
+import contextlib
+import json
+import shutil
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+
+from lab.programs import wait_for
+
+OFFLINE = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+@pytest.fixture(scope="session")
+def running_console(tmp_path_factory):
+    """Gives `page`, `http`, `grpc` and `token`. It must end cleanly, and log no traceback."""
+
+    @contextlib.contextmanager
+    def running(*flags):
+        folder = tmp_path_factory.mktemp("console")
+        output, log = folder / "output", folder / "log"
+        with output.open("w") as stdout, log.open("w") as stderr:
+            command = ["drayard", "console", "-o", "json", *flags]
+            process = subprocess.Popen(command, stdout=stdout, stderr=stderr)
+        try:
+            wait_for("the console", lambda: output.read_text().endswith("}\n") or process.poll())
+            assert process.poll() is None, log.read_text()
+            yield SimpleNamespace(**json.loads(output.read_text()))
+        finally:
+            process.terminate()
+            process.wait()
+        assert "Traceback" not in log.read_text()
+        assert process.returncode == 0
+
+    return running
+
+
+@pytest.fixture(scope="module")
+def console(running_console, module_ns):
+    with running_console("-n", module_ns.name) as address:
+        yield address
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import expect, sync_playwright
+
+    chromium = shutil.which("chromium")
+    assert chromium, "chromium is not on PATH; run `python -m lab setup`"
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+
+
+@pytest.fixture
+def page(browser, console):
+    """The first page. A script's error fails the test, and so does a request to anywhere else."""
+    with browser.new_context(base_url=console.http) as context:
+        context.set_default_timeout(60_000)
+        page, faults, requests = context.new_page(), [], []
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("console", lambda said: "Policy" in said.text and faults.append(said.text))
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(console.page)
+        yield page
+    assert not faults
+    assert all(url.startswith(f"{console.http}/") for url in requests)
