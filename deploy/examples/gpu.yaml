@@ -1,0 +1,27 @@
+# Any one GPU, for a pod that is not root.
+apiVersion: resource.k8s.io/v1
+kind: ResourceClaimTemplate
+metadata:
+  name: any-gpu
+spec:
+  spec:
+    devices:
+      requests:
+        - name: gpu
+          exactly: {deviceClassName: gpu.drayard.io}
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  name: any-gpu
+spec:
+  resourceClaims:
+    - {name: gpu, resourceClaimTemplateName: any-gpu}
+  securityContext: {runAsNonRoot: true, runAsUser: 1000, runAsGroup: 1000}
+  terminationGracePeriodSeconds: 1
+  containers:
+    - name: main
+      image: busybox:1.37
+      command: [sleep, "86400"]
+      resources:
+        claims: [{name: gpu}]
