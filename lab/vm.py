@@ -158,7 +158,11 @@ def reset() -> None:
 def set_link(nic: str, *, up: bool) -> None:
     """Pull a NIC's cable, or plug it in again."""
     # The guest's names do not follow the order of the PCIe roots.
-    side = int(GUEST.read(f"/sys/class/net/{nic}/device/numa_node"))
+    set_cable(int(GUEST.read(f"/sys/class/net/{nic}/device/numa_node")), up=up)
+
+
+def set_cable(side: int, *, up: bool) -> None:
+    """The same by NUMA node, for a NIC that is inside a pod."""
     commands = {"qmp_capabilities": {}, "set_link": {"name": f"eth{side + 1}", "up": up}}
     with socket.socket(socket.AF_UNIX) as monitor:
         monitor.connect(MONITOR)
