@@ -186,8 +186,9 @@ class NetworkDriver(Driver[Config, Plan]):
 
     async def _collect_garbage(self) -> None:
         """At the start, and whenever the config changes or a network becomes ready."""
+        await self._readiness.get()
         async for _ in Changes(self.config, self._readiness):
-            ready = await self._readiness.get()
+            ready = self._readiness.value
             for network in self.config.value.networks:
                 if ready.networks.get(network.name) == "" and not self.journal.damaged:
                     try:

@@ -56,7 +56,10 @@ def _group(claim: Claim) -> list[tuple[list[Allocation], object]]:
     """Each interface's allocations, with the claim's own parameters for it."""
     groups: list[tuple[list[Allocation], object]] = []
     left = list(claim.allocations)
-    for entry in (one for one in claim.configs if not one.trusted):
+    for number, entry in enumerate(claim.configs):
+        # The scheduler copies an entry into the allocation once for each request that it names.
+        if entry.trusted or entry in claim.configs[:number]:
+            continue
         members = [one for one in claim.allocations if entry.covers(one)]
         for member in members:
             if member not in left:

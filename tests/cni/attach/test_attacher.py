@@ -1,0 +1,229 @@
+"""Attach and detach on real links, when things go wrong."""
+
+import asyncio
+import json
+import shutil
+
+import pytest
+
+from dra.errors import Problem
+from lab.programs import run
+from lab.tools import CNI_PLUGINS
+from tests.cni.authoring import allocated, own, share, static, trusted
+from tests.cni.rig import PATIENCE, links
+from tests.dra.rig import until
+
+pytestmark = pytest.mark.root
+TENTH, WHOLE = 10**8, 10**9
+
+
+def leased(machine, name="db", kind="macvlan", requests=("a",), bandwidth=TENTH):
+    config = {"type": kind, "name": "lan", "ipam": machine.host_local()}
+    parts = [(share(one, "nic0", bandwidth), trusted(one, config)) for one in requests]
+    return allocated(name, *(part for pair in parts for part in pair))
+
+
+@pytest.fixture
+def spied(machine):
+    machine.plugins.install("spy", real=CNI_PLUGINS / "macvlan")
+    return machine.plugins
+
+
+async def test_del_gets_the_config_that_add_got_though_the_parent_was_renamed(machine, spied):
+    claim = leased(machine, kind="spy")
+    async with machine.running():
+        sandbox = await machine.start(claim)
+    run("ip", "link", "set", "nic0", "down", "name", "nic7")
+    async with machine.running():
+        await machine.stop(sandbox)
+    (add,), (delete,) = spied.calls("ADD"), spied.calls("DEL")
+    assert delete.request.pop("prevResult")["ips"][0]["address"] == "10.9.0.2/24"
+    assert delete.request == add.request
+    assert add.request["master"] == "nic0"
+
+
+@pytest.mark.parametrize(("kind", "bandwidth"), [("macvlan", TENTH), ("host-device", WHOLE)])
+async def test_the_address_is_freed_though_the_namespace_went_first(machine, kind, bandwidth):
+    async with machine.running():
+        sandbox = await machine.start(leased(machine, kind=kind, bandwidth=bandwidth))
+        assert machine.leases() == ["10.9.0.2"]
+        machine.destroy(sandbox)
+        await machine.stop(sandbox)
+        assert machine.leases() == []
+
+
+async def test_when_one_of_two_dels_fails_the_other_runs_and_the_failed_one_is_retried(
+    machine, spied
+):
+    claim = leased(machine, kind="spy", requests=("a", "b"))
+    async with machine.running():
+        sandbox = await machine.start(claim)
+        fault = spied.fail("spy.DEL.net2")
+        await machine.stop(sandbox)
+        assert machine.leases() == ["10.9.0.3"]
+        with pytest.raises(Problem, match="net2: the CNI plugin spy failed at DEL: as told"):
+            await machine.unprepare(claim)
+    machine.destroy(sandbox)
+    async with machine.running():
+        await until(lambda: len(spied.calls("DEL")) > 3)
+        fault.unlink()
+        await until(lambda: not machine.leases())
+    assert [call.if_name for call in spied.calls("DEL")].count("net1") == 1
+
+
+async def test_a_failed_add_is_undone_keeps_the_gate_shut_and_is_tried_again(machine, spied):
+    claim = leased(machine, kind="spy", requests=("a", "b"))
+    fault = spied.fail("spy.ADD.net2")
+    async with machine.running():
+        with pytest.raises(Problem, match="claim web/db: the CNI plugin spy failed at ADD"):
+            await machine.start(claim)
+        (sandbox,) = machine.sandboxes
+        assert (list(links(sandbox)), machine.leases()) == (["lo"], [])
+        assert not machine.is_open(claim)
+        fault.unlink()
+        await machine.until_open(claim)
+        assert {"net1", "net2"} <= links(sandbox).keys()
+
+
+async def test_a_slow_plugin_holds_back_its_own_pod_and_no_other(machine, spied, tmp_path):
+    slow, quick = leased(machine, "slow", "spy"), leased(machine, "quick")
+    spied.on("spy.ADD", f"until [ -e {tmp_path}/go ]; do sleep 0.05; done")
+    async with machine.running() as driver:
+        await machine.prepare(slow)
+        sandbox = machine.new_sandbox("slow")
+        await driver.doorman.started(sandbox, 0.01)
+        await machine.start(quick)
+        assert (machine.is_open(quick), machine.is_open(slow)) == (True, False)
+        with pytest.raises(Problem, match="not ready yet"):
+            await driver.doorman.creating(sandbox, [], 0.01)
+        (tmp_path / "go").touch()
+        await driver.doorman.creating(sandbox, [], PATIENCE)
+        assert machine.is_open(slow)
+
+
+async def test_a_link_of_the_same_name_that_another_made_is_left_alone(machine):
+    async with machine.running() as driver:
+        await machine.prepare(leased(machine))
+        sandbox = machine.new_sandbox("db")
+        run("ip", "-n", sandbox.id, "link", "add", "net1", "type", "bridge")
+        with pytest.raises(Problem, match="ifName: the pod already has an interface net1"):
+            await driver.doorman.started(sandbox, PATIENCE)
+        await machine.stop(sandbox)
+    assert "net1" in links(sandbox)
+
+
+async def test_a_nic_that_the_host_takes_into_use_after_prepare_does_not_move(machine):
+    async with machine.running() as driver:
+        await machine.prepare(leased(machine, kind="host-device", bandwidth=WHOLE))
+        run("ip", "route", "add", "default", "dev", "nic0")
+        with pytest.raises(Problem, match="cannot move into the pod, since it carries the host's"):
+            await driver.doorman.started(machine.new_sandbox("db"), PATIENCE)
+    assert "UP" in links()["nic0"]["flags"]
+
+
+async def test_a_recreated_sandbox_gets_the_nic_from_the_old_one(machine):
+    claim = leased(machine, kind="host-device", bandwidth=WHOLE)
+    async with machine.running() as driver:
+        old = await machine.start(claim)
+        new = machine.new_sandbox("db", attempt=1)
+        await driver.doorman.started(new, PATIENCE)
+        await machine.stop(old)
+        assert ("net1" in links(old), "net1" in links(new)) == (False, True)
+        assert new.id in driver.cdi.path(claim.uid).read_text()
+
+
+@pytest.mark.parametrize("folder", ["claims", "attachments"])
+async def test_a_garbled_file_is_made_up_for_by_the_other(machine, folder, caplog):
+    claim = leased(machine, kind="host-device", bandwidth=WHOLE)
+    async with machine.running():
+        sandbox = await machine.start(claim)
+    (file,) = (machine.folders.state / folder).rglob("*.json")
+    file.write_text(file.read_text()[:100])
+    async with machine.running() as driver:
+        assert str(file) in caplog.text
+        await driver.doorman.creating(sandbox, [], PATIENCE)
+        assert "net1" in links(sandbox)
+        await machine.stop(sandbox)
+        await machine.unprepare(claim)
+    assert ("nic0" in links(), machine.leases(), machine.files()) == (True, [], [])
+
+
+async def test_a_wiped_gate_is_reopened_after_a_check_and_a_lost_link_is_made_anew(machine):
+    claim = leased(machine)
+    async with machine.running():
+        sandbox = await machine.start(claim)
+    mac = links(sandbox)["net1"]["address"]
+    for lost in (False, True):
+        shutil.rmtree(machine.folders.cdi)
+        if lost:
+            run("ip", "-n", sandbox.id, "link", "delete", "net1")
+            assert "lacks its link net1" in (await machine.audit())[0]
+        async with machine.running():
+            await machine.until_open(claim)
+        assert (links(sandbox)["net1"]["address"] != mac) == lost
+
+
+async def test_claims_that_start_at_once_share_out_a_nodes_pool(machine):
+    pool = {"ranges": [{"subnet": "10.8.0.0/29", "node": "node"}]}
+    network = {"name": "blue", "parent": "nic0", "config": {"type": "macvlan"}, "pool": pool}
+    machine.config["networks"] = [network]
+    claims = [allocated(f"p{n}", share("net", "blue", type="network")) for n in range(7)]
+    async with machine.running():
+        sandboxes = await asyncio.gather(*map(machine.start, claims[:6]))
+        with pytest.raises(Problem, match="every IPv4 address of its pool is held"):
+            await machine.prepare(claims[6])
+    found = sorted(links(one)["net1"]["addr_info"][0]["local"] for one in sandboxes)
+    assert found == [f"10.8.0.{number}" for number in range(1, 7)]
+
+
+async def test_another_ipam_cannot_hand_out_an_address_that_a_pool_counts(machine):
+    pool = {"ranges": [{"subnet": "10.9.0.0/24", "node": "node"}]}
+    machine.config["networks"] = [{"name": "blue", "config": {"type": "macvlan"}, "pool": pool}]
+    async with machine.running():
+        with pytest.raises(Problem, match="belongs to the pool of the network blue"):
+            await machine.start(leased(machine))
+    assert machine.leases() == []
+
+
+@pytest.mark.parametrize(("bits", "kind"), [(10**8, "tbf"), (4 * 10**10, "htb")])
+async def test_a_share_is_queued_at_its_rate_in_both_directions(machine, bits, kind):
+    machine.config["nics"][0]["bandwidth"] = "100G"
+    config = {"type": "macvlan", "ipam": static("10.9.0.5")}
+    async with machine.running():
+        sandbox = await machine.start(allocated("db", share("a", "nic0", bits), own("a", config)))
+    tc = ("tc", "-n", sandbox.id)
+    (ifb,) = links(sandbox).keys() - {"lo", "net1"}
+    assert f"Redirect to device {ifb}" in run(*tc, "filter", "show", "dev", "net1", "ingress")
+    for name in ("net1", ifb):
+        (queue,) = json.loads(run(*tc, "-j", "qdisc", "show", "dev", name, "root"))
+        assert queue["kind"] == kind
+        if kind == "tbf":
+            assert queue["options"]["rate"] * 8 == bits
+        else:
+            assert "rate 40Gbit" in run(*tc, "class", "show", "dev", name)
+
+
+async def test_gc_at_the_start_names_the_attachments_that_are_still_valid(machine, spied):
+    machine.config["networks"] = [{"name": "blue", "parent": "nic0", "config": {"type": "spy"}}]
+    spied.on("spy.GC", "exit 0")
+    async with machine.running():
+        sandbox = await machine.start(allocated("db", share("net", "blue", type="network")))
+    earlier = len(spied.calls("GC"))
+    async with machine.running():
+        (call,) = await until(lambda: spied.calls("GC")[earlier:])
+    assert call.request["cni.dev/valid-attachments"] == [
+        {"containerID": sandbox.id, "ifname": "net1"}
+    ]
+
+
+async def test_the_audit_sees_a_sandbox_that_went_and_a_gate_with_nothing_behind_it(machine):
+    claim = leased(machine)
+    async with machine.running():
+        sandbox = await machine.start(claim)
+    assert await machine.audit() == []
+    machine.destroy(sandbox)
+    assert "is gone, but its interfaces are not released" in (await machine.audit())[0]
+    shutil.rmtree(machine.folders.state / "attachments")
+    assert await machine.audit() == [
+        "the gate of claim uid-db is open, but its interfaces are not attached"
+    ]

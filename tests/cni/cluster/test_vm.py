@@ -1,0 +1,210 @@
+"""The use cases that need the VM's kernel and its two SR-IOV NICs."""
+
+import json
+
+import pytest
+
+from lab.programs import wait_for
+from lab.vm import set_cable
+from tests.cni.authoring import entry, request, static
+from tests.cni.cluster.examples import (
+    Example,
+    addresses,
+    device,
+    reaches,
+    together,
+    wait_offered,
+    waits_for_room,
+)
+
+pytestmark = pytest.mark.exclusive("vm")
+
+VLAN = Example("net-private-vlan.yaml")
+BOND = Example("net-bond.yaml")
+SRIOV = Example("net-sriov.yaml")
+PEER = 250
+
+
+@pytest.fixture(scope="module")
+def peer(node1, module_hardware):
+    """Node 1 answers at .250 of each subnet, on the segment that the VM's NICs are on."""
+    module_hardware.nic(node1, "nvpeer")
+    for subnet in (8, 9, 12):
+        node1.run("ip", "address", "add", f"198.19.{subnet}.{PEER}/24", "dev", "nvpeer")
+
+
+def link(vm, name):
+    (found,) = json.loads(vm.run("ip", "-j", "-d", "link", "show", name))
+    return found
+
+
+def identity(vm, name):
+    found = link(vm, name)
+    return found["address"], found["mtu"], found["parentdev"], "UP" in found["flags"]
+
+
+def test_a_bond_of_two_nics_survives_the_loss_of_one_and_both_come_back_from_a_dead_namespace(
+    kube, ns, vm, peer
+):
+    before = [identity(vm, name) for name in ("eth1", "eth2")]
+    wait_offered(kube, "vm", "eth1", "eth2")
+    BOND.start(ns, "first", "vm", 1, {"mode: active-backup": "mtu: 1400"})
+    ns.wait_running("first")
+    assert reaches(ns, "first", f"198.19.8.{PEER}")
+    active = "cat /sys/class/net/net1/bonding/active_slave"
+    lost = ns.sh("first", active).strip()
+    side = int(ns.sh("first", f"cat /sys/class/net/{lost}/device/numa_node"))
+    try:
+        set_cable(side, up=False)
+        wait_for("the bond to fail over", lambda: ns.sh("first", active).strip() != lost)
+        assert reaches(ns, "first", f"198.19.8.{PEER}")
+    finally:
+        set_cable(side, up=True)
+    BOND.start(ns, "second", "vm", 2)
+    assert "cannot allocate" in ns.wait_unschedulable("second")
+    (claim,) = ns.claims_of("first")
+    journal = json.loads(vm.read(f"/var/lib/drayard/attachments/{claim['metadata']['uid']}.json"))
+    vm.run("umount", journal["sandbox"]["netns"])
+    ns.delete("pod", "first")
+    ns.wait_running("second")
+    ns.delete("pod", "second")
+    assert [identity(vm, name) for name in ("eth1", "eth2")] == before
+
+
+@pytest.fixture
+def tagged_peer(vm):
+    """Answers on a VLAN through eth2, from a namespace in which the agent does not see it."""
+
+    def add(vlan, subnet):
+        vm.sh(
+            f"ip link add link eth2 name v{vlan} netns tagged type vlan id {vlan};"
+            f"ip -n tagged address add 198.19.{subnet}.{PEER}/24 dev v{vlan};"
+            f"ip -n tagged link set v{vlan} up"
+        )
+        return f"198.19.{subnet}.{PEER}"
+
+    vm.run("ip", "netns", "add", "tagged")
+    yield add
+    vm.run("ip", "netns", "delete", "tagged")
+
+
+def test_a_private_vlan_is_one_pods_and_the_one_that_a_host_uses_is_withheld(
+    kube, ns, vm, config, tagged_peer
+):
+    config.agents(VLAN.config)
+    wait_offered(kube, None, "vlan-101")
+    vm.sh("ip link add link eth2 name hosts type vlan id 101")
+    try:
+        wait_for("the host's id to be withheld", lambda: not device(kube, None, "vlan-101"))
+        ns.wait_running(VLAN.start(ns, "first", "vm", 1))
+        assert reaches(ns, "first", tagged_peer(100, 4))
+        assert "cannot allocate" in ns.wait_unschedulable(VLAN.start(ns, "second", "vm", 2))
+    finally:
+        vm.sh("ip link delete hosts")
+    ns.wait_running("second")
+    assert "VID: 101" in ns.exec("second", "cat", "/proc/net/vlan/net1")
+
+
+def test_twenty_pods_share_a_networks_vlan_which_goes_with_the_last(
+    kube, ns, vm, config, tagged_peer
+):
+    pool = {"ranges": [{"node": "vm", "subnet": "198.19.13.0/24", "include": ["198.19.13.0/27"]}]}
+    network = {"name": "tagged", "parent": "eth1", "vlan": 200, "pool": pool}
+    config.agents({"networks": [network | {"config": {"type": "macvlan"}}]})
+    ping = f"until ping -c1 -W5 {tagged_peer(200, 13)}; do sleep 1; done; touch /ok; sleep 1d"
+    wait_offered(kube, "vm", "tagged")
+    pods = [f"pod{number}" for number in range(20)]
+    for pod in pods:
+        ns.claim(pod, [request("net", "tagged", of="network.drayard.io")])
+        ns.pod(pod, "vm", claims=[pod], command=["sh", "-c", ping])
+    ns.wait_running(*pods)
+    assert len({addresses(ns, pod)[0] for pod in pods}) == 20
+    neighbours = ("ip", "-4", "-n", "tagged", "neighbour")
+    wait_for("all to be heard on the VLAN", lambda: len(vm.run(*neighbours).splitlines()) == 20)
+    assert vm.run("ip", "-br", "link").count("dray-") == 1
+    ns.delete("pod", *pods)
+    assert "dray-" not in vm.run("ip", "-br", "link")
+
+
+def test_ipvlan_works_but_not_beside_macvlan_and_a_whole_nic_brings_its_rdma_device(ns, vm, peer):
+    def start(name, nic, config, bandwidth=None):
+        ns.claim(name, [request("nic", nic, bandwidth=bandwidth)], [entry("nic", config)])
+        ns.pod(name, "vm", claims=[name])
+
+    vm.run("rdma", "link", "add", "rxe0", "type", "rxe", "netdev", "eth2")
+    try:
+        start("ipvlan", "eth1", {"type": "ipvlan", "ipam": static("198.19.12.1")}, "100M")
+        start("rdma", "eth2", {"type": "macvlan"})
+        ns.wait_running("ipvlan", "rdma")
+        start("macvlan", "eth1", {"type": "macvlan"}, "100M")
+        assert reaches(ns, "ipvlan", f"198.19.12.{PEER}")
+        assert ns.attempt("rdma", "sh", "-c", ": <>/dev/infiniband/uverbs0").returncode == 0
+        assert ns.attempt("ipvlan", "ls", "/dev/infiniband").returncode != 0
+        ns.wait_event("macvlan", "the kernel cannot mix the two on one parent")
+    finally:
+        vm.run("rdma", "link", "delete", "rxe0")
+
+
+def test_a_hosts_bond_is_a_parent_that_cannot_move_and_its_member_is_not_offered(
+    kube, ns, vm, config, peer
+):
+    config.agents({"nics": [{"match": {"name": "team0"}, "bandwidth": "1G"}]})
+    vm.sh(
+        "ip link add team0 type bond mode active-backup miimon 100; ip link set eth2 down;"
+        "ip link set eth2 master team0; ip link set team0 up"
+    )
+    try:
+        wait_offered(kube, "vm", "team0")
+        assert not device(kube, "vm", "eth2")
+        ns.claim("whole", [request("nic", "team0")], [entry("nic", {"type": "host-device"})])
+        ns.pod("whole", "vm", claims=["whole"])
+        ns.wait_event("whole", "a bond can be a parent but cannot move")
+        ns.delete("pod", "whole")
+        macvlan = entry("nic", {"type": "macvlan", "ipam": static("198.19.12.2")})
+        ns.claim("child", [request("nic", "team0", bandwidth="100M")], [macvlan])
+        ns.pod("child", "vm", claims=["child"])
+        ns.wait_running("child")
+        assert reaches(ns, "child", f"198.19.12.{PEER}")
+    finally:
+        ns.empty()
+        vm.sh("ip link delete team0; ip link set eth2 up")
+
+
+@pytest.fixture
+def with_vfs(kube, ns, vm, config):
+    second = {"nics": [{"match": {"name": "eth2"}, "sriov": {"vfs": 1}}]}
+    config.agents(together(SRIOV.config, second))
+
+    def counts():
+        found = (device(kube, "vm", name) or {"capacity": {}} for name in ("eth1", "eth2"))
+        return [one["capacity"].get("vfs", {}).get("value") for one in found]
+
+    try:
+        wait_for("the VFs to be made", lambda: counts() == ["2", "1"])
+        yield
+    finally:
+        ns.empty()
+        config.undo()
+        vm.sh("for nic in eth1 eth2; do echo 0 >/sys/class/net/$nic/device/sriov_numvfs; done")
+
+
+def test_each_share_of_an_sriov_nic_gets_a_vf_that_is_set_and_later_reset(ns, vm, peer, with_vfs):
+    def settings():
+        return [(vf["address"], vf["rate"]["max_tx"]) for vf in link(vm, "eth1")["vfinfo_list"]]
+
+    names = set(vm.run("ls", "/sys/class/net").split())
+    SRIOV.start(ns, "single", "vm", 1)
+    requests = [request(n, "eth[12]", of="sriov.drayard.io", bandwidth="200M") for n in "ab"]
+    bond = entry("a b", {"type": "bond", "ipam": static("198.19.9.2")})
+    distinct = {"distinctAttribute": "cni.dra.networking.x-k8s.io/name"}
+    ns.claim("bonded", requests, [bond], [distinct])
+    ns.pod("bonded", "vm", claims=["bonded"])
+    ns.wait_running("single", "bonded")
+    assert ns.exec("single", "cat", "/sys/class/net/net1/address").strip() == "02:00:00:00:09:01"
+    assert ("02:00:00:00:09:01", 100) in settings()
+    assert reaches(ns, "single", f"198.19.9.{PEER}")
+    assert reaches(ns, "bonded", f"198.19.9.{PEER}")
+    waits_for_room(ns, SRIOV.start(ns, "next", "vm", 3), held_by="single")
+    ns.delete("pod", "next", "bonded")
+    assert settings() == [("00:00:00:00:00:00", 0)] * 2
+    assert set(vm.run("ls", "/sys/class/net").split()) == names

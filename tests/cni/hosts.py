@@ -1,0 +1,40 @@
+"""Made-up hosts, for the pure functions that decide what is offered and what is planned."""
+
+from cni.claims import planner
+from cni.config import Config
+from cni.discovery import offer
+from cni.discovery.links import Hardware, Link, Survey
+from dra.device import Topology
+from dra.ledger import Record
+from dra.schema import convert
+
+GIGABIT = 10**9
+
+
+def config(**keys):
+    return convert(keys, Config, source="config")
+
+
+def nic(name, *, pf=None, vfs=(), speed=GIGABIT, **more):
+    """Its device has its own name, and its PCI address is `pci:NAME`."""
+    functions = tuple(f"pci:{vf}" for vf in vfs)
+    hardware = Hardware(name, "/sys", "ice", "8086:159b", pf and f"pci:{pf}", functions, 8)
+    place = Topology(f"pci:{name}")
+    return Link(1, name, speed=speed, hardware=hardware, topology=place, **more)
+
+
+def offer_of(*links, held=(), labels=None, not_ready=None, **keys):
+    parsed = config(**keys)
+    networks = {one.name: "" for one in parsed.networks} | (not_ready or {})
+    ready = offer.Readiness(("macvlan", "host-device"), networks)
+    survey = Survey(links, frozenset({"192.0.2.11"}))
+    return offer.decide(offer.Facts("node", labels or {}, parsed, survey, ready, offer.held(held)))
+
+
+def planned(claims, *links, held=(), **keys):
+    """The records after each claim in turn has been planned."""
+    records = list(held)
+    for claim in claims:
+        plan = planner.plan(claim, offer_of(*links, held=records, **keys), records)
+        records.append(Record(claim, plan))
+    return records

@@ -1,0 +1,122 @@
+"""The driver on real links, namespaces and plugins, with the test as its kubelet and runtime."""
+
+import asyncio
+import contextlib
+import json
+from unittest.mock import AsyncMock
+
+from cni.config import Config
+from cni.driver import NetworkDriver
+from cni.nri.sandbox import Sandbox
+from dra.driver import Context, Folders
+from dra.host.machine import Host
+from dra.kube.objects import Metadata, Node
+from dra.ledger import Record
+from dra.schema import convert
+from dra.tasks import Latest
+from lab.programs import run
+from lab.tools import CNI_PLUGINS
+from tests.cni.scripted import Scripted
+from tests.dra.rig import until
+
+PATIENCE = 120
+
+
+def links(sandbox=None):
+    where = ("-n", sandbox.id) if sandbox else ()
+    return {one["ifname"]: one for one in json.loads(run("ip", "-j", *where, "address"))}
+
+
+class Rig:
+    def __init__(self, folder, plugins=("macvlan", "host-device", "static", "host-local")):
+        self.folders = Folders(folder / "kubelet", folder / "state", folder / "cdi")
+        self.plugins = Scripted(folder / "bin")
+        for name in plugins:
+            (self.plugins.folder / name).symlink_to(CNI_PLUGINS / name)
+        self._leases = folder / "leases"
+        self.sandboxes = []
+        self.config = {
+            "nics": [{"match": {"name": "nic?"}, "bandwidth": "1G"}],
+            "cni": {"bin-dirs": [str(self.plugins.folder)]},
+        }
+        self.driver = None
+
+    def add_nic(self, name):
+        run("ip", "link", "add", name, "up", "type", "veth", "peer", f"far-{name}")
+        run("ip", "link", "set", f"far-{name}", "up")
+
+    def host_local(self):
+        return {"type": "host-local", "subnet": "10.9.0.0/24", "dataDir": str(self._leases)}
+
+    def leases(self):
+        return [path.name for path in self._leases.glob("*/10.*")]
+
+    def parsed(self):
+        return convert(self.config, Config, source="config")
+
+    @contextlib.asynccontextmanager
+    async def running(self, fuse=None):
+        host, node = Host(), Latest(Node(Metadata("node")))
+        context = Context("node", host, self.folders, AsyncMock(), AsyncMock(), node, Latest())
+        self.driver = driver = NetworkDriver(context, self.parsed())
+        driver.nri.run = asyncio.Event().wait
+        driver.nri.trouble.set("")
+        driver.ledger.load()
+        task = asyncio.create_task(driver.run())
+        try:
+            await driver.inventory.get()
+            if fuse:
+                fuse.host(host)
+            driver.doorman.synchronized(self.sandboxes)
+            yield driver
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+
+    async def prepare(self, claim):
+        ledger = self.driver.ledger
+        async with ledger.lock(claim.uid):
+            earlier = ledger.records.get(claim.uid)
+            record = Record(claim, self.driver.plan(claim, earlier and earlier.state))
+            await ledger.put(record)
+            return await self.driver.prepare(record)
+
+    async def unprepare(self, claim):
+        driver = self.driver
+        async with driver.ledger.lock(claim.uid):
+            await driver.cdi.remove(claim.uid)
+            await driver.unprepare(claim.uid, driver.ledger.records.get(claim.uid))
+            await driver.ledger.drop(claim.uid)
+
+    def new_sandbox(self, pod, attempt=0):
+        name = f"{pod}-{attempt}"
+        run("ip", "netns", "add", name)
+        self.sandboxes.append(Sandbox(name, "web", pod, pod, f"/run/netns/{name}"))
+        return self.sandboxes[-1]
+
+    def destroy(self, sandbox):
+        self.sandboxes.remove(sandbox)
+        run("ip", "netns", "delete", sandbox.id)
+
+    async def start(self, claim):
+        await self.prepare(claim)
+        sandbox = self.new_sandbox(claim.pods[0].name)
+        await self.driver.doorman.started(sandbox, PATIENCE)
+        return sandbox
+
+    async def stop(self, sandbox):
+        await self.driver.doorman.stopped(sandbox, PATIENCE)
+
+    def is_open(self, claim):
+        return self.driver.cdi.path(claim.uid).exists()
+
+    async def until_open(self, claim):
+        await until(lambda: self.is_open(claim))
+
+    async def audit(self):
+        held = list(self.driver.ledger.records.values())
+        return await NetworkDriver.audit(Host(), self.parsed(), self.folders, held)
+
+    def files(self):
+        folders = (self.folders.state, self.folders.cdi)
+        return [path for folder in folders for path in folder.rglob("*") if path.is_file()]
