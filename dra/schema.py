@@ -88,7 +88,7 @@ def _tidy(data: object, kinds: list[inspect.Type]) -> object:
     spellings = {name.lower(): name for name in fields} if is_section else {}
     tidied = {}
     for key, value in data.items():
-        name = spellings.get(str(key).lower(), key)
+        name = spellings.get(str(key).lower()) or key
         if name != key and (name in data or name in tidied):
             raise Invalid(f"the key {name!r} is given twice, once as {key!r}; keep one")
         field = fields.get(name)

@@ -1,13 +1,21 @@
 """The objects of `resource.k8s.io/v1`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import field
+from msgspec.structs import force_setattr
 
 from dra.kube.objects import NodeSelector, Object, Resource, Struct, Taint, Toleration
 
 _Bool = bool
 _Int = int
+T = TypeVar("T")
+
+# The API server writes two lists as null when they are empty. Their structs turn that into ().
+if TYPE_CHECKING:
+    _Nullable = tuple[T, ...]
+else:
+    _Nullable = tuple[T, ...] | None
 
 
 class Attribute(Struct, frozen=True):
@@ -75,12 +83,15 @@ class SlicePool(Struct, frozen=True):
 class SliceSpec(Struct, frozen=True):
     driver: str
     pool: SlicePool
-    devices: tuple[SliceDevice, ...] = ()
+    devices: _Nullable[SliceDevice] = ()
     node_name: str = ""
     node_selector: NodeSelector | None = None
     all_nodes: bool = False
     per_device_node_selection: bool = False
     shared_counters: tuple[CounterSet, ...] = ()
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "devices", self.devices or ())
 
 
 class ResourceSlice(Object, frozen=True):
@@ -137,9 +148,12 @@ class DeviceConfig(Struct, frozen=True):
 
 
 class ClaimDevices(Struct, frozen=True):
-    requests: tuple[Request, ...] = ()
+    requests: _Nullable[Request] = ()
     constraints: tuple[Constraint, ...] = ()
     config: tuple[DeviceConfig, ...] = ()
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "requests", self.requests or ())
 
 
 class ClaimSpec(Struct, frozen=True):

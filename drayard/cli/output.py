@@ -34,7 +34,7 @@ def document(value: object, style: str) -> None:
     if style == "json":
         click.echo(json.dumps(data, indent=2))
     else:
-        click.echo(yaml.dump(data, Dumper=yaml.CSafeDumper, sort_keys=False), nl=False)
+        click.echo(yaml.dump(data, Dumper=yaml.CSafeDumper, sort_keys=False, width=1000), nl=False)
 
 
 def remark(text: str) -> None:

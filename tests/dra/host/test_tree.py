@@ -1,4 +1,7 @@
+from pathlib import Path
+
 from dra.host.machine import Host
+from dra.host.tree import Tree
 
 
 def test_no_link_leads_out_of_a_recording(tmp_path):
@@ -15,3 +18,7 @@ def test_no_link_leads_out_of_a_recording(tmp_path):
         None,
         None,
     ]
+
+
+def test_a_root_that_is_itself_a_link_is_not_followed_round_and_round():
+    assert Tree(Path("/proc/self/root"), own_kernel=True).exists("/usr/bin/env")
