@@ -19,7 +19,7 @@ from dra.host.machine import Host
 from dra.kube.objects import NODES
 from dra.ledger import Record
 from dra.tasks import Changes, Latest
-from gpu import access, checks, offer, parameters, survey, virtualization
+from gpu import access, annotations, checks, offer, parameters, survey
 from gpu.config import GpuConfig
 from gpu.offer import Decision, Offer
 from gpu.unit import Gpu
@@ -114,7 +114,7 @@ class GpuDriver(Driver[GpuConfig, Plan]):
         """The kit has removed the spec, and there is nothing else."""
 
     async def _offer(self, gpus: Latest[list[Gpu]]) -> None:
-        features, annotations = self.context.features, virtualization.annotations(self.context.host)
+        features, machine = self.context.features, annotations.virtualization(self.context.host)
         await gpus.get()
         await features.get()
         async for _ in Changes(gpus, features, self.config, self.ledger):
@@ -126,7 +126,8 @@ class GpuDriver(Driver[GpuConfig, Plan]):
                 before=self._decision.value.offers,
             )
             self._decision.set(decision)
-            self.inventory.set(replace(decision.inventory, annotations=annotations))
+            marks = machine | ({annotations.HAS_GPUS: "true"} if decision.offers else {})
+            self.inventory.set(replace(decision.inventory, annotations=marks))
 
     async def _follow_renumbering(self) -> None:
         """A GPU that comes back may have other nodes, and its old ones may be another GPU's.

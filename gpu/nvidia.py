@@ -17,8 +17,7 @@ def describe(bare: Gpu, report: Report) -> list[Gpu]:
     address = bare.topology.pci_address or ""
     board = report.boards.get(address, Board(error="no answer yet"))
     if report.error:
-        cure = "install the NVIDIA driver's libraries, or set gpus.nvml-library"
-        return [replace(bare, unreachable=f"{report.error}; {cure}")]
+        return [replace(bare, unreachable=report.error)]
     if board.error:
         return [replace(bare, unreachable=f"NVML cannot reach it: {board.error}; see dmesg")]
     whole = replace(

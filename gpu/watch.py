@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 
 from msgspec.structs import replace
@@ -45,10 +45,14 @@ class Watch:
     async def _follow_sysfs(self) -> None:
         event = Signal()
         with uevents.watching(event) as notified:
-            every = RESCAN_SECONDS if notified else RESCAN_SECONDS / 6
-            async for _ in Changes(event, self._config, every=every):
+            changes, patience = Changes(event, self._config), None
+            while True:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(patience):
+                        await anext(changes)
                 look = partial(survey.take, self._host, self._config.value.gpus)
                 self._survey.set(await threads.call(look))
+                patience = RESCAN_SECONDS if self._survey.value.gpus or not notified else None
 
     async def _follow_nvml(self) -> None:
         """One probe runs at a time, and none on a node with no NVIDIA GPU."""

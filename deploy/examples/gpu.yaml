@@ -1,14 +1,13 @@
 # Any one GPU, for a pod that is not root.
 apiVersion: resource.k8s.io/v1
-kind: ResourceClaimTemplate
+kind: ResourceClaim
 metadata:
-  name: any-gpu
+  name: gpu
 spec:
-  spec:
-    devices:
-      requests:
-        - name: gpu
-          exactly: {deviceClassName: gpu.drayard.io}
+  devices:
+    requests:
+      - name: gpu
+        exactly: {deviceClassName: gpu.drayard.io}
 ---
 apiVersion: v1
 kind: Pod
@@ -16,7 +15,8 @@ metadata:
   name: any-gpu
 spec:
   resourceClaims:
-    - {name: gpu, resourceClaimTemplateName: any-gpu}
+    # The kubelet of 1.34 shows the GPU's health only where these two names are the same.
+    - {name: gpu, resourceClaimName: gpu}
   securityContext: {runAsNonRoot: true, runAsUser: 1000, runAsGroup: 1000}
   terminationGracePeriodSeconds: 1
   containers:

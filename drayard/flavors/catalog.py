@@ -39,10 +39,9 @@ def parse(
     flavors: list[Flavor] = []
     regions = []
     for one in found:
-        kind = one.get("kind") if isinstance(one, dict) else None
-        if kind == region.KIND:
+        if region.is_region(one):
             regions.append(region.parse(one, source=source))
-        elif kind is not None:
+        elif isinstance(one, dict) and "kind" in one:
             flavors += convert(one, FlavorList, source=source).items
         else:
             flavors += openstack.flavors(one, source=source)

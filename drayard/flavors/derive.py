@@ -12,13 +12,13 @@ from dra import quantity
 from dra.kube.objects import Node
 from dra.kube.resources import ResourceSlice, SliceDevice
 from drayard.flavors.flavor import Flavor, Gpus
-from gpu import products, virtualization
+from gpu import annotations, products
 
 RESOURCES = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu", "intel": "gpu.intel.com/i915"}
 """What the vendors' device plugins call a GPU."""
 
 _GI = 1 << 30
-_BAREMETAL = {virtualization.BAREMETAL: True, virtualization.VIRTUALIZED: False}
+_BAREMETAL = {annotations.BAREMETAL: True, annotations.VIRTUALIZED: False}
 
 
 class _Kind(NamedTuple):
@@ -39,13 +39,15 @@ def derive(
     alike = defaultdict(list)
     for node in nodes:
         name, devices = node.metadata.name, _devices(by_node[node.metadata.name])
+        marked = annotations.HAS_GPUS in node.metadata.annotations
         if devices is None:
             remark(f"node {name} is left out: its GPU slices are being rewritten")
         elif not (_amount(node, "cpu") and _amount(node, "memory") >= 1 << 20):
             remark(f"node {name} is left out: it has reported no CPU or memory")
-        else:
-            flavor = _flavor(node, devices)
+        elif (flavor := _flavor(node, devices)).gpus or not marked:
             alike[flavor.id].append(flavor)
+        else:
+            remark(f"node {name} is left out: it has GPUs but no GPU slice; is its agent running?")
     return [_merged(alike[id_]) for id_ in sorted(alike)]
 
 
@@ -73,7 +75,7 @@ def _devices(slices: Sequence[ResourceSlice]) -> list[SliceDevice] | None:
 
 def _flavor(node: Node, devices: Sequence[SliceDevice]) -> Flavor:
     about, disk = node.metadata, _amount(node, "ephemeral-storage")
-    said = about.labels.get(virtualization.KEY) or about.annotations.get(virtualization.KEY, "")
+    said = (about.annotations | about.labels).get(annotations.VIRTUALIZATION, "")
     gpus = _grouped(devices)
     flavor = Flavor(
         id="unnamed",

@@ -62,9 +62,13 @@ class Region(Section, frozen=True):
         return [Flavor(id_, baremetal=False) for id_ in ids]
 
 
+def is_region(document: Any) -> bool:
+    return isinstance(document, dict) and str(document.get("kind")).lower() == KIND.lower()
+
+
 def parse(document: Any, *, source: str) -> Region:
     """The rest of a Region is another system's, and is not looked at."""
-    if not isinstance(document, dict) or document.get("kind") != KIND:
+    if not is_region(document):
         raise Invalid(f"{source}: expected a document of kind {KIND}")
     section: Any = document
     for depth, key in enumerate(_PATH):

@@ -51,7 +51,9 @@ async def reports(
     """Reports without end. A hang or a crash becomes the error of one GPU, or of a report."""
     blamed: dict[str, Board] = {}
     retry = RETRY_SECONDS
-    backoff = Backoff(first=REPORT_SECONDS / 5, limit=RETRY_SECONDS)
+    refusals = Backoff(first=REPORT_SECONDS / 5, limit=RETRY_SECONDS)
+    # Each try after a hang may leave a child stuck in the kernel, so these grow ever rarer.
+    failures = Backoff(first=REPORT_SECONDS / 5, limit=_LONGEST_RETRY_SECONDS)
     while True:
         trusted = [address for address in addresses if address not in blamed]
         arguments = (library(tree, configured), str(REPORT_SECONDS), *trusted)
@@ -66,15 +68,18 @@ async def reports(
                         yield replace(message, boards=message.boards | blamed)
                         if message.error or (blamed and time.monotonic() > retry_at):
                             break
-                        backoff.reset()
-            if blamed:
-                # Each try may leave a child stuck in the kernel, so try ever more seldom.
-                blamed, retry = {}, min(retry * 2, _LONGEST_RETRY_SECONDS)
-                continue
+                        if time.monotonic() > retry_at:
+                            retry = RETRY_SECONDS
+                            failures.reset()
         except children.ChildFailed as failure:
             log.warning("NVML %s%s", failure, f" when asked about {asking}" if asking else "")
             if asking:
                 blamed[asking] = Board(error=f"the library {failure}")
-                continue
-            yield Report(error=f"NVML {failure}")
-        await backoff.pause()
+            else:
+                yield Report(error=f"NVML {failure}; see dmesg")
+                await failures.pause()
+        else:
+            if blamed:
+                blamed, retry = {}, min(retry * 2, _LONGEST_RETRY_SECONDS)
+            else:
+                await refusals.pause()

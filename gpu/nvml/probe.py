@@ -103,8 +103,12 @@ def _messages(library: str, seconds: float, addresses: list[str]) -> Iterator[Me
             yield from _Session(addresses).messages(seconds)
             with contextlib.suppress(nvml.NVMLError):
                 nvml.nvmlShutdown()
-    except (OSError, nvml.NVMLError) as error:
-        yield Report(error=f"NVML cannot start: {error}")
+    except nvml.NVMLError as error:
+        cure = "reload the NVIDIA kernel module, in the version of its libraries"
+        yield Report(error=f"NVML cannot start: {error}; {cure}")
+    except OSError as error:
+        cure = "install the NVIDIA driver's libraries, or set gpus.nvml-library"
+        yield Report(error=f"NVML cannot be loaded: {error}; {cure}")
 
 
 def _die_with_the_agent() -> NoReturn:

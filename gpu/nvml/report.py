@@ -44,7 +44,7 @@ class Asking(Struct, frozen=True, tag=True):
 
 class Report(Struct, frozen=True, tag=True):
     error: str = ""
-    """Why no GPU could be asked."""
+    """Why no GPU could be asked, and the cure."""
     driver_version: str | None = None
     boards: dict[str, Board] = {}
     """By PCI address."""

@@ -48,6 +48,7 @@ async def test_removing_the_first_gpu_renames_no_other(machine, running):
         await node.until(len)
         machine.unplug(1)
         assert list(sick(await node.until(sick))) == [name(1)]
+        assert node.driver.inventory.value.annotations == {"drayard.io/has-gpus": "true"}
         assert probes() == []
     assert [one.name for one in (await machine.discover()).devices] == [name(2), name(3)]
 

@@ -90,6 +90,14 @@ async def test_a_missing_library_withholds_nvidias_gpus_alone_and_names_the_cure
     assert "gpus.nvml-library" in found.withheld[0].reason
 
 
+async def test_a_library_of_another_version_than_the_module_names_that_cure(machine):
+    machine.nvidia(1)
+    write(machine.nvml, init="!18")
+    (withheld,) = (await machine.discover()).withheld
+    assert "version mismatch" in withheld.reason
+    assert "reload the NVIDIA kernel module" in withheld.reason
+
+
 async def test_the_library_is_also_found_by_the_loaders_path(machine, monkeypatch):
     machine.recorded_nvidia("tesla-t4")
     (machine.root / LIBRARY).unlink()

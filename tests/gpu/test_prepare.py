@@ -40,6 +40,14 @@ async def test_each_request_gets_its_own_gpus_and_no_others(machine, running):
     assert cuda == {"env": ["NVIDIA_VISIBLE_DEVICES=void"]}
 
 
+async def test_claims_that_share_a_gpu_each_get_its_nodes(machine, running):
+    machine.intel(1, 0)
+    async with running(share=[{"shares": 2}]) as node:
+        for uid in "ab":
+            await node.prepare(uid, kind="shared-gpu", gpu=[name(1)])
+        assert node.nodes("a") == node.nodes("b") == {"gpu": dri(0)}
+
+
 async def test_an_amd_partition_gets_its_own_nodes_and_not_its_parents(machine, running):
     machine.amd(1, 0, partitions=4, each=16 * GI)
     async with running() as node:
@@ -97,6 +105,7 @@ def verify(machine):
 
 
 async def test_a_spec_follows_its_gpu_to_new_nodes_and_never_names_anothers(machine, running):
+    machine.intel(3, 2)
     machine.intel(1, 0)
     async with running() as node:
         await node.prepare("a", gpu=[name(1)])

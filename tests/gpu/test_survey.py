@@ -1,6 +1,6 @@
 import pytest
 
-from gpu import products, virtualization
+from gpu import annotations, products
 from tests.gpu.machine import GI, bus, name, write
 
 
@@ -114,4 +114,4 @@ def test_a_model_is_the_short_name_that_people_say(product, model):
 def test_a_node_says_whether_it_is_virtual_where_it_can_tell(machine, cpuinfo, firmware, expected):
     write(machine.root / "proc", cpuinfo=cpuinfo)
     write(machine.root / "sys/class/dmi/id", sys_vendor=firmware)
-    assert list(virtualization.annotations(machine.host).values()) == expected
+    assert list(annotations.virtualization(machine.host).values()) == expected

@@ -95,6 +95,13 @@ def test_only_a_pools_newest_generation_counts_and_only_when_it_is_whole():
     assert [text.split()[1] for text in remarks] == ["a", "b"]
 
 
+def test_a_gpu_node_whose_agent_is_down_does_not_pass_for_one_without_gpus():
+    marked, remarks = node("a", annotations={"drayard.io/has-gpus": "true"}), []
+    assert derive([marked], [], remarks.append) == []
+    assert "is its agent running?" in remarks[0]
+    assert ids([marked], slices("a", gpus(1, "T4", None)))
+
+
 @given(st.sampled_from([4, 8, 16, 48, 64, 192, 384, 512, 768, 1536, 2048]), st.floats(0, 0.1))
 def test_the_size_class_is_the_memory_that_was_fitted(fitted, kept_by_firmware):
     assert size_class(int(fitted * GI * (1 - kept_by_firmware))) == fitted
