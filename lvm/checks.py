@@ -30,6 +30,8 @@ async def readiness(host: Host, config: StorageConfig) -> list[Finding]:
         return [Finding("lvm", "failed", str(error), "run as root, and see that `vgs` works")]
     findings = [Finding("lvm", "ok", f"volume groups: {', '.join(report.groups) or 'none'}")]
     findings += [_class_finding(one, report) for one in config.device_classes]
+    if any(not capacity.absence(one, report) for one in config.device_classes):
+        findings.append(_device_mapper(host))
     for program, package in _PACKAGES.items():
         if not host.which(program):
             detail, cure = f"{program} is not installed", f"install {package} on the host"
@@ -37,6 +39,14 @@ async def readiness(host: Host, config: StorageConfig) -> list[Finding]:
                 Finding(program, "warning" if program == "mkfs.xfs" else "failed", detail, cure)
             )
     return findings
+
+
+def _device_mapper(host: Host) -> Finding:
+    if "device-mapper" in (host.read("/proc/misc") or "").split():
+        return Finding("device-mapper", "ok", "the kernel has it")
+    # lvm loads the module when it first needs it, so its absence may be no fault.
+    detail = "the kernel has not loaded it, and no volume can be used without it"
+    return Finding("device-mapper", "warning", detail, "run `modprobe dm_mod` on the node")
 
 
 def _class_finding(one: DeviceClass, report: Report) -> Finding:

@@ -40,7 +40,8 @@ class Survey(Signal):
             except Problem:
                 pause = _RETRY_SECONDS
             try:
-                await asyncio.wait_for(anext(nudges), pause)
+                async with asyncio.timeout(pause):
+                    await anext(nudges)
             except TimeoutError:
                 continue
             await asyncio.sleep(_SETTLE_SECONDS)

@@ -10,6 +10,7 @@ from pathlib import Path
 from dra.host.machine import Host
 
 _TIMEOUT = 120  # a mount may replay a journal, and an unmount writes out all that is cached
+_STOPPED = {b"ro", b"emergency_ro", b"shutdown"}  # newer kernels say the last two of ext4
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def parse(mountinfo: bytes) -> list[Mount]:
                 path=Path(_unescape(path)),
                 type=kind.decode(),
                 read_only=b"ro" in options.split(b","),
-                filesystem_read_only=b"ro" in shared_options.split(b","),
+                filesystem_read_only=not _STOPPED.isdisjoint(shared_options.split(b",")),
             )
         )
     return mounts

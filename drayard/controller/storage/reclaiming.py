@@ -2,7 +2,6 @@
 
 from dra.errors import Problem
 from dra.kube.objects import Metadata
-from drayard.controller.storage import provisioning
 from drayard.controller.storage.turn import Turn
 from lvm.logicalvolume import LogicalVolume, Spec
 from lvm.persistent import FINALIZER, PROVISIONED_BY, VOLUMES, PersistentVolume
@@ -34,12 +33,12 @@ async def tidy(turn: Turn, volume: LogicalVolume) -> None:
         return
     claim = volume.spec.claim
     pvc = turn.view.pvcs.items.get(f"{claim.namespace}/{claim.name}") if claim else None
-    wanted = pvc and claim and pvc.metadata.uid == claim.uid
+    same = pvc and claim and pvc.metadata.uid == claim.uid
     if volume.spec.intent == "Remove":
         if volume.phase == "Removed" or volume.spec.node_name not in turn.view.nodes.items:
             await turn.drop(volume)
-    elif pvc and wanted and provisioning.is_waiting(pvc, turn.domain):
-        return
+    elif pvc and same and not pvc.spec.volume_name and not pvc.metadata.deletion_timestamp:
+        return  # its PV is on the way
     elif volume.spec.intent == "Create":
         await turn.change(volume, {"intent": "Remove"})  # no pod has ever had it
     else:
