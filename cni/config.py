@@ -161,6 +161,10 @@ class Config(Section, frozen=True):
     def id_ranges(self) -> dict[str, tuple[VlanRange, ...]]:
         return {"vlan": self.vlans, "vxlan": self.vxlans}
 
+    @property
+    def has_cluster_pools(self) -> bool:
+        return any(network.cluster_wide for network in self.networks)
+
     def network(self, name: str) -> Network | None:
         return next((network for network in self.networks if network.name == name), None)
 

@@ -98,6 +98,7 @@ class NetworkDriver(Driver[Config, Plan]):
             "plugin watch": lambda: readiness.follow(self._plugins, self.config, self._readiness),
             "offer": self._follow_facts,
             "node marks": self._mark_node,
+            "address locks": self._leases.keep_locks,
             "VF maker": self._make_vfs,
             "attacher": self.attacher.run,
             "claim reports": self._reports.run,
@@ -127,14 +128,12 @@ class NetworkDriver(Driver[Config, Plan]):
 
     async def unprepare(self, uid: str, record: Record[Plan] | None) -> None:
         await self.attacher.end(uid)
-        await self._leases.release(uid, record)
+        await self._leases.release(uid, record, self.config.value)
 
     async def traces(self) -> set[str]:
         uids = self.journal.uids
         # An address can lack a record only if the state folder was lost, so one look is enough.
-        if not self._swept_addresses and any(
-            one.cluster_wide for one in self.config.value.networks
-        ):
+        if not self._swept_addresses and self.config.value.has_cluster_pools:
             uids |= await self._leases.claims()
             self._swept_addresses = uids <= self.ledger.records.keys()
         return uids

@@ -13,7 +13,9 @@ from dra.claim import Claim
 from dra.device import digest
 from dra.driver import Context
 from dra.errors import Problem
+from dra.kube import resources as api
 from dra.ledger import Ledger, Record
+from dra.tasks import Changes
 
 
 class Leases:
@@ -39,12 +41,36 @@ class Leases:
             # For a node's pool nothing has awaited since the choice, so no other claim made it too.
             await self._ledger.put(Record(claim, Plan(tuple(attachments))))
 
-    async def release(self, uid: str, record: Record[Plan] | None) -> None:
-        if not record or any(one.pool == "cluster" for one in record.state.attachments):
+    async def release(self, uid: str, record: Record[Plan] | None, config: Config) -> None:
+        if _of_cluster(record) if record else config.has_cluster_pools:
             await (await self._locks()).release(uid)
 
     async def claims(self) -> set[str]:
-        return await (await self._locks()).claims()
+        return set((await (await self._locks()).held()).values())
+
+    async def keep_locks(self) -> None:
+        """Pods can outlive their Node, if it is registered again at once. Its locks cannot."""
+        owner = None
+        async for _ in Changes(self._context.node):
+            if (uid := (await self._context.node.get()).metadata.uid) != owner:
+                if any(map(_of_cluster, self._ledger.records.values())):
+                    await self._retake(await self._locks())
+                owner = uid
+
+    async def _retake(self, locks: Locks) -> None:
+        held = await locks.held()
+        for uid in list(self._ledger.records):
+            async with self._ledger.lock(uid):
+                if not (record := self._ledger.records.get(uid)):
+                    continue
+                for one in _of_cluster(record):
+                    for address in set(one.addresses) - held.keys():
+                        if not await locks.retake(record.claim, one.if_name, one.network, address):
+                            await self._warn(record.claim, address)
+
+    async def _warn(self, claim: Claim, address: str) -> None:
+        message = f"{address} went to another claim while this Node was deleted; delete the pod"
+        await self._context.events.send(api.CLAIMS, claim.metadata, "AddressLost", message)
 
     async def _take(self, claim: Claim, attachment: Attachment, usable: Sequence[Span]) -> str:
         # Claims start their search far apart, so they seldom race, and a freed address rests.
@@ -69,3 +95,7 @@ class Leases:
 
     async def _locks(self) -> Locks:
         return Locks(self._context.kube, await self._context.node.get())
+
+
+def _of_cluster(record: Record[Plan]) -> list[Attachment]:
+    return [one for one in record.state.attachments if one.pool == "cluster"]

@@ -49,14 +49,22 @@ class Locks:
                 return address
         return None
 
+    async def retake(self, claim: Claim, if_name: str, network: str, address: str) -> bool:
+        """Hold an address again after the Node that owned its lock was deleted and made anew."""
+        lock = await self._kube.find(IP_ADDRESSES, address)
+        if lock and self._is_mine(lock) and lock.metadata.labels.get(NODE) != self._node.uid:
+            await self._kube.delete(IP_ADDRESSES, address, uid=lock.metadata.uid)
+        return await self._try(address, claim, if_name, network)
+
+    async def held(self) -> dict[str, str]:
+        """This node's addresses, each with its claim's UID."""
+        locks = await self._of({NODE: self._node.uid})
+        return {lock.metadata.name: lock.metadata.labels[CLAIM] for lock in locks}
+
     async def release(self, uid: str) -> None:
         for lock in await self._of({CLAIM: uid}):
             if self._is_mine(lock):
                 await self._kube.delete(IP_ADDRESSES, lock.metadata.name, uid=lock.metadata.uid)
-
-    async def claims(self) -> set[str]:
-        """The UIDs of all that hold an address on this node."""
-        return {lock.metadata.labels[CLAIM] for lock in await self._of({NODE: self._node.uid})}
 
     async def _try(self, address: str, claim: Claim, if_name: str, network: str) -> bool:
         labels = {_FORMAT: "1", NETWORK: network, CLAIM: claim.uid, NODE: self._node.uid}

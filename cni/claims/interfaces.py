@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cni.addresses.spans import Span
 from cni.claims import allowlist, parameters, settings
@@ -91,7 +92,9 @@ def _interface(
             layer = parameters.merge(layer, above, source=where)
     asked: dict[Span, str] = {}
     own_keys = frozenset[str]()
-    default_name = f"{claim.namespace}_{claim.name}"[:200]
+    # host-local keeps its leases by name, so all who share a config must share its name too.
+    if any(map(chains.ipam_of, layer.plugins)):
+        layer = replace(layer, config={"name": "drayard"} | layer.config)
     if own is not None:
         mine = parameters.parse(own, source=source)
         allowlist.check(mine, config.cni.allow if config else {}, source=source)
@@ -106,7 +109,8 @@ def _interface(
                 f"{source}: has no CNI config; name the request in a config entry whose "
                 "parameters have `config`, or claim a network"
             )
-        chain = chains.parse(layer.config, source=f"{source}: config", default_name=default_name)
+        name = f"{claim.namespace}_default"
+        chain = chains.parse(layer.config, source=f"{source}: config", default_name=name)
     interface = Interface(
         source, tuple(members), layer.if_name, chain, layer.runtime_config, network, asked, own_keys
     )

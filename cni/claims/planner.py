@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
-from cni.addresses import spans
 from cni.claims import conflicts, settings
 from cni.claims.interfaces import Interface, validate
 from cni.claims.plan import Attachment, Plan, Port
@@ -125,7 +124,7 @@ def _check_nic_keys(interface: Interface, chain: Chain, ports: Sequence[Port]) -
 def _check_addresses(interface: Interface, offer: Offer) -> None:
     for asked, where in interface.addresses_asked.items():
         for address in offer.facts.survey.addresses:
-            if asked.overlaps(spans.parse(address)):
+            if asked.overlaps(address):
                 raise Invalid(f"{where}: {address} is the node's own address; choose another")
 
 

@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
+from functools import cached_property
 
 from msgspec import Struct
 
+from cni.addresses.spans import Span
 from cni.config import Match
 from dra.device import Topology, device_name
 
@@ -86,14 +88,18 @@ class Link(Struct, frozen=True, omit_defaults=True):
         return any(glob.strip("*") for glob in (match.name, match.mac, match.pci_address))
 
 
-class Survey(Struct, frozen=True):
+class Survey(Struct, frozen=True, dict=True):
     links: tuple[Link, ...] = ()
-    """Without the many veths and taps that no rule names."""
-    addresses: frozenset[str] = frozenset()
+    """Without the many virtual links that no rule names and that stand on no NIC."""
+    addresses: frozenset[Span] = frozenset()
     notes: tuple[str, ...] = ()
 
     def find(self, id: str) -> Link | None:
-        return next((link for link in self.links if link.id == id), None)
+        return self._by_id.get(id)
+
+    @cached_property
+    def _by_id(self) -> dict[str, Link]:
+        return {link.id: link for link in reversed(self.links)}
 
     def vfs_of(self, pf: Link) -> list[Link]:
         address = pf.topology.pci_address

@@ -45,7 +45,7 @@ async def follow(plugins: Plugins, config: Latest[Config], into: Latest[Readines
     while True:
         await anext(changes)
         current = config.value
-        state = current, [plugins.stamp(name) for name in of_interest(current)]
+        state = current, plugins.stamps(of_interest(current))
         if state != seen or time.monotonic() > due:
             into.set(await probe(plugins, current))
             seen, due = state, time.monotonic() + current.cni.status_seconds

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from cni.addresses import spans
 from cni.config import Config
 from cni.discovery import sysfs
 from cni.discovery.links import Link, Survey, host_uses
@@ -19,6 +20,7 @@ from dra.host.pci import Bus
 from dra.tasks import Changes, Latest, Signal
 
 _OF_PODS = ("veth", "netkit", "tun")
+_ALWAYS = ("", "ipoib", "vlan", "vxlan")
 _IFF_LOWER_UP = 0x10000
 _SCOPE_LINK = 253
 _UNANNOUNCED_SECONDS = 300
@@ -116,7 +118,7 @@ def _live(host: Host, config: Config) -> Survey:
         defaults.add(route.get_attr("RTA_OIF"))
     addresses = {index: address for address, index in reversed(owners.items())}
     found = _described(host, config, links, host_uses(links, defaults, addresses))
-    return Survey(found, frozenset(owners))
+    return Survey(found, frozenset(map(spans.parse, owners)))
 
 
 def _recorded(host: Host, config: Config) -> Survey:
@@ -155,7 +157,7 @@ def _shared(members: Sequence[Link]) -> Topology:
 def _is_wanted(config: Config) -> Callable[[Link], bool]:
     matches = [rule.match for rule in config.nics]
     matches += filter(None, (network.parent_match for network in config.networks))
-    return lambda link: link.kind not in _OF_PODS or any(map(link.fits, matches))
+    return lambda link: link.kind in _ALWAYS or link.lower > 0 or any(map(link.fits, matches))
 
 
 def _as_told(link: Link) -> Link:

@@ -1,6 +1,8 @@
 """Finding one CNI plugin and running it."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -45,16 +47,13 @@ class Plugins:
             f"the CNI plugin {name} is not in {' or '.join(folders)}; install it on the node"
         )
 
-    def stamp(self, name: str) -> tuple[int, ...] | None:
-        """Changes when the plugin is installed, replaced or removed."""
-        try:
-            found = self._host.path(self.find(name)).stat()
-        except (ProgramMissing, OSError):
-            return None
-        return found.st_ino, found.st_size, found.st_mtime_ns
+    def stamps(self, names: Iterable[str]) -> list[object]:
+        """They change when one of the plugins is installed, replaced or removed."""
+        folders = [self._host.path(folder) for folder in self._settings().bin_dirs]
+        return [_stamp(f"{folder}/{name}") for name in names for folder in folders]
 
     async def versions(self, name: str) -> tuple[str, ...]:
-        stamp = self.stamp(name)
+        stamp = self.stamps([name])
         if name not in self._versions or self._versions[name][0] != stamp:
             answer = await self.call(name, "VERSION", {"cniVersion": VERSIONS[-1]})
             try:
@@ -90,6 +89,15 @@ class Plugins:
         if answer is None and verb in ("ADD", "VERSION"):
             raise PluginFailed(name, verb, "it printed no JSON object")
         return answer
+
+
+def _stamp(path: str) -> object:
+    # From inside a pod, a link to an absolute path of the host's seems to dangle.
+    for look in (os.stat, os.lstat):
+        with contextlib.suppress(OSError):
+            found = look(path)
+            return found.st_ino, found.st_size, found.st_ctime_ns
+    return None
 
 
 def _decode(data: bytes, kind: Any) -> Any:

@@ -1,5 +1,6 @@
 """Made-up hosts, for the pure functions that decide what is offered and what is planned."""
 
+from cni.addresses import spans
 from cni.claims import planner
 from cni.config import Config
 from cni.discovery import offer
@@ -27,7 +28,7 @@ def offer_of(*links, held=(), labels=None, not_ready=None, **keys):
     parsed = config(**keys)
     networks = {one.name: "" for one in parsed.networks} | (not_ready or {})
     ready = offer.Readiness(("macvlan", "host-device"), networks)
-    survey = Survey(links, frozenset({"192.0.2.11"}))
+    survey = Survey(links, frozenset({spans.parse("192.0.2.11")}))
     return offer.decide(offer.Facts("node", labels or {}, parsed, survey, ready, offer.held(held)))
 
 

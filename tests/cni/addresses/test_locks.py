@@ -72,7 +72,7 @@ async def test_a_kill_around_any_write_leaves_a_claim_one_address_and_then_none(
         claim = new_claim()
         await fuse.until_blown(lifetime(fuse.kube(api), claim))
         assert {await take(api, nodes[0], claim), other} == await held(api), fuse
-        assert await Locks(api, nodes[0]).claims() == {claim.uid}
+        assert list((await Locks(api, nodes[0]).held()).values()) == [claim.uid]
         await Locks(api, nodes[0]).release(claim.uid)
         assert await held(api) == {other}, fuse
 
@@ -83,3 +83,13 @@ async def test_a_claim_that_pods_on_two_nodes_share_gets_one_address(api, nodes)
     (refusal,) = (one for one in given if isinstance(one, Problem))
     assert "serves one pod at a time" in str(refusal)
     assert len(await held(api)) == 1
+
+
+async def test_a_node_that_is_registered_again_takes_its_addresses_back(api, nodes):
+    claim, name = new_claim(), nodes[0].metadata.name
+    address = await take(api, nodes[0], claim)
+    await api.delete(NODES, name)
+    again = Locks(api, await api.create(NODES, {"metadata": {"name": name}, "spec": nodes[0].spec}))
+    assert await again.retake(claim, "net1", NETWORK, address)
+    assert await again.held() == {address: claim.uid}
+    assert not await Locks(api, nodes[1]).retake(new_claim(), "net1", NETWORK, address)

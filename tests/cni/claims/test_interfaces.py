@@ -113,6 +113,12 @@ def test_a_claims_network_name_cannot_be_that_of_the_hosts_own_network():
     assert interface.chain.name == "web_pods"
 
 
+@pytest.mark.parametrize(("author", "name"), [(own, "web_default"), (trusted, "drayard")])
+def test_claims_that_share_a_config_with_no_name_share_its_leases(author, name):
+    leased = author("nic", MACVLAN | {"ipam": {"type": "host-local", "subnet": "10.7.0.0/24"}})
+    assert {validate(allocated(claim, NIC, leased))[0].chain.name for claim in "ab"} == {name}
+
+
 def test_a_single_config_reads_like_a_list_also_as_text():
     single = {"cniVersion": "0.3.1", "name": "n", "type": "macvlan"}
     forms = (single, json.dumps(single), {"cniVersion": "0.3.1", "name": "n", "plugins": [MACVLAN]})
