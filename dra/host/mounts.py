@@ -71,7 +71,7 @@ async def release(host: Host, path: Path) -> None:
 
     def remove() -> None:
         with contextlib.suppress(FileNotFoundError):
-            if point.is_file() and not point.stat().st_size:
+            if point.is_block_device() or (point.is_file() and not point.stat().st_size):
                 point.unlink()
             else:
                 point.rmdir()

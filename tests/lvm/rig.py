@@ -1,17 +1,28 @@
 """A node's storage driver in the test's own process, over `loops`."""
 
 import json
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 from dra import schema
 from dra.claim import Allocation, Claim, Config
 from dra.driver import Context, Folders
 from dra.features import Features
+from dra.kube.objects import Metadata
 from dra.ledger import Record
 from dra.tasks import Latest
 from lvm import offer
 from lvm.config import StorageConfig
+from lvm.csi import csi_pb2 as pb
+from lvm.csi.service import Service
+from lvm.csi.targets import Targets
 from lvm.driver import StorageDriver
+from lvm.lasting import Lasting
+from lvm.logicalvolume import LogicalVolume, Spec, Status
+from lvm.tags import Label
+from lvm.volumes import Order
 from tests.lvm.loops import MIB, Disks, LoopHost
 
 SSD = {"name": "ssd", "volume-group": "fast", "default": True, "spare-gb": 0}
@@ -90,3 +101,78 @@ async def unprepare(driver, uid):
     await driver.cdi.remove(uid)
     await driver.unprepare(uid, driver.ledger.records.get(uid))
     await driver.ledger.drop(uid)
+
+
+async def make_lasting(driver, name, size, content="ext4"):
+    order = Order(name, Label("lasting", "web/data", content), "", size * MIB)
+    return (await driver.volumes.provide(order))[0]
+
+
+def csi_service(driver):
+    context = driver.context
+    targets = Targets(context.host, context.folders.state, driver.volumes)
+    return Service(context.node_name, lambda: driver.config.value, driver.volumes, targets)
+
+
+def inline(pod, size="0.01"):
+    return {
+        "csi.storage.k8s.io/ephemeral": "true",
+        "csi.storage.k8s.io/pod.uid": pod,
+        "topolvm.io/size": size,
+    }
+
+
+@dataclass
+class Kubelet:
+    """Makes the kubelet's calls. `call` takes an RPC's name and its request."""
+
+    node: Node
+    driver: StorageDriver
+    service: Service
+    call: Callable
+
+    def target(self, pod):
+        folder = self.node.folders.kubelet / "pods" / pod
+        folder.mkdir(exist_ok=True)
+        return str(folder / "mount")
+
+    async def publish(
+        self, name, pod, *, block=False, fs_type="", flags=(), readonly=False, mode=7, context=None
+    ):
+        kind = {"block": {}} if block else {"mount": {"fs_type": fs_type, "mount_flags": flags}}
+        request = pb.NodePublishVolumeRequest(
+            volume_id=name,
+            target_path=self.target(pod),
+            volume_capability={"access_mode": {"mode": mode}, **kind},
+            readonly=readonly,
+            volume_context=context,
+        )
+        await self.call("NodePublishVolume", request)
+        return Path(request.target_path)
+
+    async def unpublish(self, name, pod):
+        request = pb.NodeUnpublishVolumeRequest(volume_id=name, target_path=self.target(pod))
+        await self.call("NodeUnpublishVolume", request)
+
+    async def stats(self, name, pod):
+        request = pb.NodeGetVolumeStatsRequest(volume_id=name, volume_path=self.target(pod))
+        return await self.call("NodeGetVolumeStats", request)
+
+    async def expand(self, name, pod, size):
+        request = pb.NodeExpandVolumeRequest(
+            volume_id=name,
+            volume_path=self.target(pod),
+            capacity_range={"required_bytes": size * MIB},
+        )
+        return await self.call("NodeExpandVolume", request)
+
+
+async def answer(driver, intent, size, *, name="pvc-a", content="block", pv=None, **status):
+    """The status with which the agent answers one LogicalVolume. The API server is left out."""
+    spec = Spec("node", name, intent, f"{size}Mi", content=content)
+    asked = LogicalVolume(
+        Metadata(name=name, generation=1, resource_version="1"), spec, Status(**status)
+    )
+    kube = mock.Mock(patch=mock.AsyncMock(return_value=asked), find=mock.AsyncMock(return_value=pv))
+    await Lasting(kube, "node", lambda: driver.config.value, driver.volumes).reconcile(asked)
+    return kube.patch.call_args.args[2]["status"]

@@ -1,0 +1,188 @@
+"""A kill before and after every step on the host, each followed by a fresh agent.
+
+Every volume lands on extents that are full of an earlier tenant's bytes, or hold its filesystem.
+"""
+
+import re
+
+import pytest
+
+from lvm import volumes
+from tests.faults import every_point
+from tests.lvm.loops import MIB, run
+from tests.lvm.rig import (
+    MARKER,
+    Kubelet,
+    answer,
+    claim,
+    csi_service,
+    inline,
+    is_zero,
+    litter,
+    make_lasting,
+    prepare,
+    unprepare,
+)
+
+pytestmark = pytest.mark.root
+
+
+@pytest.fixture(autouse=True)
+def wipes_of_two_steps(monkeypatch):
+    monkeypatch.setattr(volumes, "WIPE_STEP", 4 * MIB)
+
+
+@pytest.fixture
+def soil(node):
+    """Puts an earlier tenant's data where the next volume will be."""
+    (disk,) = node.disks.files.values()
+    old = node.disks.folder / "old"
+    (old / "data").mkdir(parents=True)
+    (old / "data" / "secret").write_bytes(MARKER)
+    image = node.disks.folder / "old.img"
+    image.write_bytes(bytes(32 * MIB))
+    litter(image)
+    run("mkfs.ext4", "-qF", "-E", "nodiscard", "-d", old, image)
+    content = image.read_bytes()
+
+    def spread():
+        with disk.open("r+b") as file:
+            file.seek(MIB)
+            file.write(content)
+
+    return spread
+
+
+async def assert_clean(node, fuse):
+    """The audit sees every volume of a claim or a pod, mount point and note that is left."""
+    assert await node.audit() == [], fuse
+    assert list(node.folders.cdi.glob("*")) == [], fuse
+    assert node.driver().ledger.records == {}, fuse
+
+
+def kubelet_of(node, host=None):
+    driver = node.driver(host)
+    service = csi_service(driver)
+
+    async def call(method, request):
+        name = re.sub(r"(?<=.)(?=[A-Z])", "_", method).lower()
+        return await getattr(service, name).__wrapped__(service, request)
+
+    return Kubelet(node, driver, service, call)
+
+
+@pytest.mark.parametrize("mode", ["Filesystem", "Block"])
+async def test_a_killed_prepare_is_finished_by_the_next_and_shows_nothing_old(node, soil, mode):
+    wanted = claim("a", 32 if mode == "Filesystem" else 8, volumeMode=mode, owner=1000)
+    for fuse in every_point():
+        soil()
+        await fuse.until_blown(prepare(node.driver(fuse.host(node.host())), wanted))
+
+        driver = node.driver()
+        await prepare(driver, wanted)
+
+        if mode == "Block":
+            assert is_zero(node.device("a")), fuse
+        else:
+            assert list(node.folder("a").iterdir()) == [], fuse
+            assert node.folder("a").stat().st_uid == 1000, fuse
+        await unprepare(driver, "a")
+    await assert_clean(node, fuse)
+
+
+async def test_a_kill_anywhere_in_a_claims_life_leaks_nothing(node):
+    async def life(driver):
+        await prepare(driver, claim("a", 32))
+        await unprepare(driver, "a")
+
+    for fuse in every_point():
+        await fuse.until_blown(life(node.driver(fuse.host(node.host()))))
+
+        await unprepare(node.driver(), "a")
+
+        await assert_clean(node, fuse)
+
+
+async def test_a_killed_prepare_after_a_reboot_loses_no_file(node):
+    await prepare(node.driver(), claim("a", 32))
+    (node.folder("a") / "kept").write_text("data")
+    for fuse in every_point():
+        node.disks.reboot()
+        await fuse.until_blown(prepare(node.driver(fuse.host(node.host())), claim("a", 32)))
+
+        await prepare(node.driver(), claim("a", 32))
+
+        assert (node.folder("a") / "kept").read_text() == "data", fuse
+
+
+async def test_a_killed_provision_or_delete_is_finished_by_the_next(node, soil):
+    reached = []
+
+    async def life(driver):
+        await answer(driver, "Create", 8)
+        reached.append("Remove")
+        await answer(driver, "Remove", 8)
+
+    for fuse in every_point():
+        soil()
+        reached.clear()
+        await fuse.until_blown(life(node.driver(fuse.host(node.host()))))
+
+        driver = node.driver()
+        if not reached:
+            assert (await answer(driver, "Create", 8))["phase"] == "Ready", fuse
+            assert is_zero(node.disks.device("fast/pvc-a")), fuse
+        assert (await answer(driver, "Remove", 8))["phase"] == "Removed", fuse
+        assert node.disks.names() == [], fuse
+    await assert_clean(node, fuse)
+
+
+async def test_a_killed_growth_keeps_the_data_and_never_shows_old_bytes(node, soil):
+    device = node.disks.device("fast/pvc-a")
+    for fuse in every_point():
+        soil()
+        driver = node.driver()
+        await answer(driver, "Create", 8)
+        with device.open("r+b") as file:
+            file.write(b"data")
+        await fuse.until_blown(answer(node.driver(fuse.host(node.host())), "Keep", 16))
+        assert is_zero(device, start=4), fuse
+
+        driver = node.driver()
+        assert (await answer(driver, "Keep", 16))["size"] == "16Mi", fuse
+        report = driver.volumes.survey.report
+        await driver.volumes.catch_up(*report.named("pvc-a"))
+
+        assert device.read_bytes() == b"data".ljust(16 * MIB, b"\0"), fuse
+        assert [volume.name for volume in report.volumes()] == ["pvc-a"], fuse
+        await answer(driver, "Remove", 16)
+    await assert_clean(node, fuse)
+
+
+async def test_a_kill_anywhere_in_an_inline_volumes_life_leaks_nothing(node):
+    async def life(kubelet):
+        await kubelet.publish("csi-1", "pod", context=inline("pod"))
+        await kubelet.unpublish("csi-1", "pod")
+
+    for fuse in every_point():
+        await fuse.until_blown(life(kubelet_of(node, fuse.host(node.host()))))
+
+        await kubelet_of(node).unpublish("csi-1", "pod")
+
+        assert node.disks.names() == [], fuse
+        assert node.driver().volumes.drafts.names() == set(), fuse
+
+
+async def test_a_killed_read_only_publish_is_finished_and_is_never_writable(node):
+    await make_lasting(node.driver(), "pvc-a", 32)
+    for fuse in every_point():
+        doomed = kubelet_of(node, fuse.host(node.host()))
+        await fuse.until_blown(doomed.publish("pvc-a", "pod", readonly=True))
+
+        kubelet = kubelet_of(node)
+        target = await kubelet.publish("pvc-a", "pod", readonly=True)
+
+        assert run("findmnt", "-no", "VFS-OPTIONS", target).split(",")[0] == "ro", fuse
+        await kubelet.unpublish("pvc-a", "pod")
+        assert not (node.folders.state / "read-only" / "pvc-a").exists(), fuse
+    await assert_clean(node, fuse)
