@@ -1,5 +1,6 @@
 """NetworkAttachmentDefinitions, and their IPAM's leases, as `networks` of the agent's config."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from ipaddress import ip_interface, ip_network
@@ -73,6 +74,9 @@ class Converter:
         definitions = [one for one in objects if one.kind == DEFINITION]
         if not definitions:
             raise Invalid(f"{source}: holds no {DEFINITION}")
+        for name in (one.metadata.name for one in definitions):
+            if not re.fullmatch(r"[a-z0-9][-.a-z0-9]*", name):
+                raise Invalid(f"{source}: metadata.name: {name[:64]!r} is no name of an object")
         names = Counter(one.metadata.name for one in definitions)
         networks = []
         for one in definitions:

@@ -19,6 +19,7 @@ from dra.ledger import Record
 log = logging.getLogger(__name__)
 
 VERSION = 1
+_STATELESS = frozenset({"macvlan", "ipvlan", "vlan", "static", "tuning", "sbr"})
 
 
 class Wire(msgspec.Struct, frozen=True):
@@ -39,6 +40,14 @@ class Entry(msgspec.Struct, frozen=True):
     @property
     def uid(self) -> str:
         return self.record.claim.uid
+
+    @property
+    def outlasts_a_reboot(self) -> bool:
+        """Whether DEL may have work to do after a loss of power. If not, no sync is waited for."""
+        return any(
+            wire.attachment.moves or not _STATELESS.issuperset(wire.attachment.chain.programs)
+            for wire in self.wires
+        )
 
 
 class Journal:
@@ -71,7 +80,8 @@ class Journal:
                 self.damaged.add(path.stem)
 
     async def put(self, entry: Entry) -> None:
-        await self._host.write("journal-write", self._path(entry.uid), msgspec.json.encode(entry))
+        path, data = self._path(entry.uid), msgspec.json.encode(entry)
+        await self._host.write("journal-write", path, data, durable=entry.outlasts_a_reboot)
         self.entries[entry.uid] = entry
         self.damaged.discard(entry.uid)
 

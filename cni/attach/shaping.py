@@ -3,6 +3,8 @@
 Only what is sent can be queued, so what arrives is first sent through an ifb link.
 """
 
+import socket
+
 from dra.device import digest
 from dra.host import netlink
 from dra.host.machine import Host
@@ -20,10 +22,12 @@ def ifb_of(name: str) -> str:
 
 async def limit(host: Host, netns: str, name: str, bits_per_second: int) -> None:
     def shape(session: netlink.Session) -> None:
-        session.link("add", ifname=ifb_of(name), kind="ifb", txqlen=1000, state="up")
-        link, ifb = (session.link("get", ifname=one)[0]["index"] for one in (name, ifb_of(name)))
+        session.link("add", ifname=ifb_of(name), kind="ifb", txqlen=1000)
+        link, ifb = socket.if_nametoindex(name), socket.if_nametoindex(ifb_of(name))
         for index in (link, ifb):
             _queue(session, index, bits_per_second // 8)
+        # Only now, since the kernel pauses to swap the queue of a link that is up.
+        session.link("set", index=ifb, state="up")
         session.tc("add", "ingress", link, _INGRESS)
         session.tc(
             "add-filter",

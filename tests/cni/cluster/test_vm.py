@@ -173,7 +173,7 @@ def test_a_hosts_bond_is_a_parent_that_cannot_move_and_its_member_is_not_offered
 @pytest.fixture
 def with_vfs(kube, ns, vm, config):
     second = {"nics": [{"match": {"name": "eth2"}, "sriov": {"vfs": 1}}]}
-    config.agents(together(SRIOV.config, second))
+    config.agents(together(SRIOV.config, second, {"vlans": [{"ids": 300}]}))
 
     def counts():
         found = (device(kube, "vm", name) or {"capacity": {}} for name in ("eth1", "eth2"))
@@ -190,7 +190,8 @@ def with_vfs(kube, ns, vm, config):
 
 def test_each_share_of_an_sriov_nic_gets_a_vf_that_is_set_and_later_reset(ns, vm, peer, with_vfs):
     def settings():
-        return [(vf["address"], vf["rate"]["max_tx"]) for vf in link(vm, "eth1")["vfinfo_list"]]
+        vfs = link(vm, "eth1")["vfinfo_list"]
+        return [(f["address"], f["rate"]["max_tx"], f["vlan_list"][0].get("vlan")) for f in vfs]
 
     names = set(vm.run("ls", "/sys/class/net").split())
     SRIOV.start(ns, "single", "vm", 1)
@@ -201,10 +202,15 @@ def test_each_share_of_an_sriov_nic_gets_a_vf_that_is_set_and_later_reset(ns, vm
     ns.pod("bonded", "vm", claims=["bonded"])
     ns.wait_running("single", "bonded")
     assert ns.exec("single", "cat", "/sys/class/net/net1/address").strip() == "02:00:00:00:09:01"
-    assert ("02:00:00:00:09:01", 100) in settings()
+    assert ("02:00:00:00:09:01", 100, None) in settings()
     assert reaches(ns, "single", f"198.19.9.{PEER}")
     assert reaches(ns, "bonded", f"198.19.9.{PEER}")
-    waits_for_room(ns, SRIOV.start(ns, "next", "vm", 3), held_by="single")
+    vlan = {"name": "id", "exactly": {"deviceClassName": "vlan.drayard.io"}}
+    vf = request("vf", "eth1", of="sriov.drayard.io", bandwidth="300M")
+    ns.claim("next", [vf, vlan], [entry("vf id", {"type": "sriov"})])
+    ns.pod("next", "vm", claims=["next"])
+    waits_for_room(ns, "next", held_by="single")
+    assert (300, 300) in [one[1:] for one in settings()]
     ns.delete("pod", "next", "bonded")
-    assert settings() == [("00:00:00:00:00:00", 0)] * 2
+    assert settings() == [("00:00:00:00:00:00", 0, None)] * 2
     assert set(vm.run("ls", "/sys/class/net").split()) == names
