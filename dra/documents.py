@@ -45,6 +45,17 @@ _Loader.add_constructor("tag:yaml.org,2002:float", _Loader.number_or_text)
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.text)
 
 
+class _KubectlLoader(_Loader):
+    """In a manifest, `defaultMode: 0644` is octal."""
+
+    def integer(self, node: yaml.ScalarNode) -> object:
+        return node.value if ":" in node.value else self.construct_yaml_int(node)
+
+
+_KubectlLoader.add_constructor("tag:yaml.org,2002:int", _KubectlLoader.integer)
+_KubectlLoader.add_implicit_resolver("tag:yaml.org,2002:int", re.compile("0o[0-7]+$"), ["0"])
+
+
 def read(path: Path, *, limit: int = MAX_BYTES) -> bytes:
     """A file's bytes; one more than `limit` at most, so that `parse` refuses it."""
     try:
@@ -62,14 +73,17 @@ def parse(data: bytes, *, source: str, limit: int = MAX_BYTES) -> Any:
     return documents[0] if documents else None
 
 
-def parse_all(data: bytes, *, source: str, limit: int = MAX_BYTES) -> list[Any]:
-    """Every document in `data` that is not empty."""
+def parse_all(
+    data: bytes, *, source: str, limit: int = MAX_BYTES, octal: bool = False
+) -> list[Any]:
+    """Every document in `data` that is not empty. With `octal`, `010` is eight, as to kubectl."""
     if len(data) > limit:
         raise Invalid(f"{source}: is larger than the limit of {limit} bytes")
     try:
         text = _as_yaml(_decode(data))
         _check_shape(text, max_nodes=limit // 8)
-        return [document for document in yaml.load_all(text, _Loader) if document is not None]
+        loader = _KubectlLoader if octal else _Loader
+        return [document for document in yaml.load_all(text, loader) if document is not None]
     except UnicodeDecodeError as error:
         raise Invalid(f"{source}: byte {error.start} is not UTF-8; save it as UTF-8") from error
     except yaml.MarkedYAMLError as error:

@@ -59,8 +59,14 @@ selector = click.option("-l", "--selector", default="", metavar="LABELS", help="
 dry_run = click.option("--dry-run", is_flag=True, help="Show what would change; change nothing.")
 
 
-def read_documents(name: str, *, limit: int = documents.MAX_BYTES) -> list[Any]:
+def read_documents(
+    name: str, *, limit: int = documents.MAX_BYTES, octal: bool = False
+) -> list[Any]:
     """The YAML or JSON documents in a file that a flag names; `-` is standard input."""
     if name == "-":
-        return documents.parse_all(sys.stdin.buffer.read(limit + 1), source="stdin", limit=limit)
-    return documents.parse_all(documents.read(Path(name), limit=limit), source=name, limit=limit)
+        return documents.parse_all(
+            sys.stdin.buffer.read(limit + 1), source="stdin", limit=limit, octal=octal
+        )
+    return documents.parse_all(
+        documents.read(Path(name), limit=limit), source=name, limit=limit, octal=octal
+    )

@@ -1,11 +1,20 @@
 """Tables, JSON and YAML on stdout; remarks on stderr."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 
 import click
 import msgspec
 import yaml
+
+
+class _Dumper(yaml.CSafeDumper):
+    """Also quotes the texts that only kubectl would take for a boolean or a number."""
+
+
+_KUBECTL_SCALAR = re.compile(r"([yYnN]|0o[0-7]+|[-+]?[\d_]*\.?\d[\d_]*([eE][-+]?\d+)?)$")
+_Dumper.add_implicit_resolver("!not-text", _KUBECTL_SCALAR, None)
 
 
 def plain(value: object) -> str:
@@ -34,7 +43,7 @@ def document(value: object, style: str) -> None:
     if style == "json":
         click.echo(json.dumps(data, indent=2))
     else:
-        click.echo(yaml.dump(data, Dumper=yaml.CSafeDumper, sort_keys=False, width=1000), nl=False)
+        click.echo(yaml.dump(data, Dumper=_Dumper, sort_keys=False, width=1000), nl=False)
 
 
 def remark(text: str) -> None:

@@ -133,7 +133,8 @@ async def render(
     async def lookup(written: str, name: str) -> Profile:
         return await Store(kube).for_pod(written or namespace or kube.namespace, name)
 
-    rendered, count = await manifests.render(options.read_documents(filename), lookup, name=name)
+    given = options.read_documents(filename, octal=True)
+    rendered, count = await manifests.render(given, lookup, name=name)
     if not count:
         wanted = "pod" if name else f"pod labelled {LABEL}; label one, or name the profile"
         raise Invalid(f"{filename}: holds no {wanted}")

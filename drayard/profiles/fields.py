@@ -94,7 +94,7 @@ class Field:
         return text
 
     def whole_number(self, least: int, most: int) -> int | None:
-        text = self.amount(lambda text: None)
+        text = self.amount(lambda text: None).removesuffix(".0")
         if re.fullmatch(r"-?\d{1,19}", text, re.ASCII) and least <= int(text) <= most:
             return int(text)
         got = f", not {text[:64]}" if text else ""

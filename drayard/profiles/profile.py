@@ -129,7 +129,10 @@ class Reading(Struct, frozen=True):
 
 def plain(value: object) -> Any:
     """A copy made of dicts and lists alone, which compares equal to the JSON that it becomes."""
-    return msgspec.json.decode(msgspec.json.encode(value))
+    try:
+        return msgspec.json.decode(msgspec.json.encode(value))
+    except TypeError as error:
+        raise Invalid("a key such as `on`, `no` or `null` is no text to YAML; quote it") from error
 
 
 def at(value: Any, *keys: str) -> Any:
