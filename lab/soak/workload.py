@@ -19,7 +19,7 @@ NETWORKS = {
         {
             "name": "soak",
             "config": {"type": "macvlan"},
-            "pool": {"ranges": [{"subnet": "198.19.240.0/26"}]},
+            "pool": {"ranges": [{"subnet": "198.19.240.0/25"}]},
         }
     ]
 }
