@@ -1,0 +1,61 @@
+"""Prepare on a crowded node against a quiet one, and the agent's memory on each."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+
+from lab import locks
+from lab.bench import _figures
+from lab.bench._stage import Stage, stage
+from lab.kube import Kube
+from lab.namespace import Namespace
+from lab.programs import run
+
+RUNS = 20
+
+
+@contextlib.contextmanager
+def links(numbers: range) -> Iterator[None]:
+    """Two links for each number, like those of pods."""
+    group = numbers.stop
+    lines = (f"link add crowd{n} group {group} up type veth peer crowd{n}p\n" for n in numbers)
+    run("ip", "-batch", "-", stdin="".join(lines))
+    try:
+        yield
+    finally:
+        run("ip", "link", "delete", "group", group)
+
+
+async def hold(on: Stage, claims: int) -> list[tuple[float, float]]:
+    times = []
+    for _ in range(claims):
+        pod = await on.pod()
+        await asyncio.sleep(0.02)
+        times.append(await on.prepare_and_attach(pod))
+    return times
+
+
+async def main(namespace: str) -> None:
+    async with stage(namespace) as on:
+        await asyncio.sleep(5)
+        _figures.limit("MiB resident, idle", on.mebibytes(), target=90)
+        with links(range(50)):
+            await hold(on, 25 - RUNS // 2)
+            quiet = await hold(on, RUNS)
+            with links(range(50, 500)):
+                await hold(on, 250 - 25 - RUNS)
+                crowded = await hold(on, RUNS)
+                memory = on.mebibytes()
+    for part, what in enumerate(("Prepare", "Attach")):
+        _figures.compare(
+            f"{what} with 250 claims and 1,000 links, against 25 and 100",
+            [one[part] for one in crowded],
+            [one[part] for one in quiet],
+            target=1.2,
+        )
+    _figures.limit("MiB resident, with 250 claims", memory, target=120)
+
+
+if __name__ == "__main__":
+    with locks.held(), Namespace.temporary(Kube(), "bench") as ns:
+        asyncio.run(main(ns.name))

@@ -1,0 +1,86 @@
+"""A pod's start with a NIC claim against one with none: one at a time, and a hundred at once."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable
+
+from dra.kube.client import connect
+from dra.kube.mirror import Mirror
+from dra.kube.objects import PODS, Object, Struct
+from dra.tasks import Changes
+from lab import locks
+from lab.bench import _figures
+from lab.bench._stage import CHAIN
+from lab.kube import Kube
+from lab.namespace import Namespace
+from lab.soak.workload import request
+
+NODE = "node2"
+SINGLES = 40
+BURSTS = 2
+
+
+class _Status(Struct, frozen=True):
+    phase: str = ""
+
+
+class _Pod(Object, frozen=True):
+    status: _Status
+
+
+def install_template(ns: Namespace) -> None:
+    parameters = {"apiVersion": "cni.networking.x-k8s.io/v1alpha1", "kind": "CNI", "config": CHAIN}
+    devices = {
+        "requests": [request("net", "cni.networking.x-k8s.io", bandwidth="1M")],
+        "config": [{"opaque": {"driver": "cni.dra.networking.x-k8s.io", "parameters": parameters}}],
+    }
+    template = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaimTemplate"}
+    ns.apply(template | {"metadata": {"name": "nic"}, "spec": {"spec": {"devices": devices}}})
+
+
+async def main(ns: Namespace) -> None:
+    async with connect() as kube:
+        pods = Mirror(kube, PODS.read_as(_Pod), namespace=ns.name)
+        watch = asyncio.create_task(pods.run())
+
+        async def until(condition: Callable[[], bool]) -> None:
+            async for _ in Changes(pods):
+                if condition():
+                    return
+
+        def running() -> int:
+            return sum(pod.status.phase == "Running" for pod in pods.items.values())
+
+        async def start(count: int, templates: list[str]) -> float:
+            # The kubelet reports on a beat of one second, so begin at a random point in it.
+            await asyncio.sleep(random.uniform(0, 1))
+            before, started = running(), time.perf_counter()
+            for number in range(before, before + count):
+                ns.pod(f"pod-{number}", NODE, templates=templates)
+            await until(lambda: running() == before + count)
+            return time.perf_counter() - started
+
+        async def clear() -> None:
+            ns.delete("pod", *(pod.metadata.name for pod in pods.items.values()), wait=False)
+            await until(lambda: not pods.items)
+
+        for what, count, runs, target in (
+            ("Pod created to running, with a NIC claim", 1, SINGLES, 1.1),
+            ("100 such pods at once, until all run", 100, BURSTS, 1.2),
+        ):
+            ours, baseline = [], []
+            for _ in range(runs):
+                for times, templates in ((ours, ["nic"]), (baseline, [])):
+                    times.append(await start(count, templates))
+                    if running() >= 20:
+                        await clear()
+            await clear()
+            _figures.compare(what, ours, baseline, target=target)
+        watch.cancel()
+
+
+if __name__ == "__main__":
+    with locks.held(exclusive=[NODE]), Namespace.temporary(Kube(), "bench") as namespace:
+        install_template(namespace)
+        asyncio.run(main(namespace))
