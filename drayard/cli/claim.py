@@ -1,18 +1,15 @@
 """`drayard claim`"""
 
-import re
 from pathlib import Path
 
 import click
 
-from dra.errors import Invalid
 from dra.kube.resources import CLAIM_TEMPLATES, CLAIMS
 from drayard.cli import options
 from drayard.cli import output as show
 from drayard.cli.options import F
+from drayard.explain.manifests import check_name
 from drayard.explain.recipes import claim_spec
-
-_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 
 
 def device_options(function: F) -> F:
@@ -74,9 +71,8 @@ def write(
     Join a flag's keys with commas, and repeat the flag for more devices. Each also takes
     device-class=NAME.
     """
-    for text, most in ((name, 253), (namespace, 63)):
-        if text is not None and not (len(text) <= most and _NAME.fullmatch(text)):
-            raise Invalid(f"{text[:64]!r} is no name; use lower-case letters, digits and dashes")
+    check_name(name)
+    check_name(namespace or "default")
     spec = claim_spec(gpu=gpu, nic=nic, volume=volume, aligned=aligned)
     resource = CLAIMS if plain else CLAIM_TEMPLATES
     manifest = {

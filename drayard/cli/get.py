@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -62,7 +63,10 @@ class _Query:
 
     @property
     def parts(self) -> list[str]:
-        nodes = self.kind == "node" or (self.labels and self.kind != "claim")
+        """What to list. There is no answer without the first."""
+        if self.kind == "claim":
+            return ["claims", "slices"]
+        nodes = self.kind == "node" or self.labels
         return [
             "slices",
             "claims",
@@ -134,7 +138,10 @@ def command(
             printer = _Printer(kind, output, headers=not no_headers)
             await (_follow if watch else _list)(kube, query, home, printer)
 
-    asyncio.run(run())
+    try:
+        asyncio.run(run())
+    except* BrokenPipeError:
+        sys.exit(1)  # as after `| head`
 
 
 class _Printer:
@@ -172,8 +179,7 @@ class _Printer:
 
 
 async def _list(kube: Kube, query: _Query, home: str, printer: _Printer) -> None:
-    required = ["claims" if query.kind == "claim" else "slices"]
-    cluster = await load(kube, namespace=home, parts=query.parts, required=required)
+    cluster = await load(kube, namespace=home, parts=query.parts, required=query.parts[:1])
     table = query.table(cluster)
     if query.names and not table.rows:
         raise Problem(f"there is no {query.kind} {' or '.join(map(repr, query.names))}")
@@ -185,7 +191,7 @@ async def _list(kube: Kube, query: _Query, home: str, printer: _Printer) -> None
 
 
 async def _follow(kube: Kube, query: _Query, home: str, printer: _Printer) -> None:
-    live = Live(kube, namespace=home, parts=query.parts)
+    live = Live(kube, namespace=home, parts=query.parts, required=query.parts[:1])
     shown: dict[object, Row] | None = None
     error = ""
     async with asyncio.TaskGroup() as tasks:

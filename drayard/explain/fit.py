@@ -20,6 +20,7 @@ from drayard.explain.words import Amount, apart, spell
 MOST_DEVICES = 32
 """In one claim."""
 
+_EXTENDERS_RESOURCES = ("topolvm.io/capacity", "topolvm.cybozu.com/capacity")
 _TOO_HARD = Reason(
     "unchecked",
     "the claim leaves too many combinations to try, and the scheduler may time out on it too",
@@ -106,17 +107,21 @@ class _Question:
         name, known = node.metadata.name, "nodes" not in self._cluster.hidden
         if reasons := (known and placement.obstacles(self._spec, node)) or [*self._elsewhere(node)]:
             return Fit(name, 0, tuple(reasons))
-        requests = list(self._requests)
+        requests, doubts = list(self._requests), []
         resources = self._cluster.resources(name)
         for resource, value in self._wanted.items() if known else ():
             usage = resources.get(resource, Usage(0, 0))
             if resource in self._extended and not usage.total:
                 requests += self._extended[resource]
                 continue
+            if resource in _EXTENDERS_RESOURCES and not usage.total:
+                doubts.append(_left_to_extender(resource))
+                continue
             limit = min(limit, usage.free // value)
             if value > usage.free:
                 reasons.append(_too_little(resource, value, usage))
         copies, more = self._devices(node, requests, max(limit, 1))
+        more += doubts
         if self._blind:
             more.append(Reason("unchecked", "its devices are not checked", doubt=True))
         if reasons:  # the scheduler never looks at this node's devices, so they raise no doubt
@@ -195,6 +200,12 @@ def _claim_for(device_class: api.DeviceClass, count: int) -> api.ClaimSpec:
     """What the scheduler makes of an extended resource that no device plugin serves."""
     demand = api.Demand(device_class.metadata.name, count=count)
     return api.ClaimSpec(api.ClaimDevices((api.Request(device_class.metadata.name, demand),)))
+
+
+def _left_to_extender(resource: str) -> Reason:
+    text = f"no node has {resource}, which only a scheduler with the storage extender ignores"
+    fix = "list it as ignoredByScheduler in the scheduler's config, or turn off the pod webhook"
+    return Reason("unchecked", text, fix, doubt=True)
 
 
 def _too_little(resource: str, wanted: Amount, usage: Usage) -> Reason:

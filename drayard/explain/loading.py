@@ -72,10 +72,16 @@ class Live(Signal):
     """Follows the cluster while `run` runs, and fires when `cluster` or `error` has changed."""
 
     def __init__(
-        self, kube: Kube, *, namespace: str = "", parts: Collection[str] = EVERYTHING
+        self,
+        kube: Kube,
+        *,
+        namespace: str = "",
+        parts: Collection[str] = EVERYTHING,
+        required: Collection[str] = ("slices",),
     ) -> None:
         super().__init__()
-        self._kube, self._namespace, self._parts = kube, namespace, parts
+        self._kube = kube
+        self._question = (namespace, parts, required)
         self._mirrors: dict[str, Mirror[Any]] = {}
         self._frame: dict[str, Any] = {}
         self._cluster: Cluster | None = None
@@ -100,9 +106,7 @@ class Live(Signal):
     async def run(self) -> None:
         """Raises a Problem if the cluster cannot be read at the start; rides out later outages."""
         # A selector that matches nothing finds out what may be listed, and costs next to nothing.
-        minor, listings = await _survey(
-            self._kube, self._namespace, self._parts, ("slices",), labels="drayard.io/nothing"
-        )
+        minor, listings = await _survey(self._kube, *self._question, "drayard.io/nothing")
         self._frame = _frame(minor, listings)
         for part, listing in listings.items():
             if listing.namespace is not None:

@@ -1,5 +1,6 @@
 """The claims in a file, read strictly: a key that is misspelt is a mistake and not a default."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -13,6 +14,14 @@ from dra.kube.objects import Resource
 _RESOURCES: dict[str, Resource[Any]] = {
     one.kind.lower(): one for one in (api.CLAIMS, api.CLAIM_TEMPLATES)
 }
+_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+
+
+def check_name(name: object) -> None:
+    if not (
+        isinstance(name, str) and len(name) <= 253 and re.fullmatch(rf"{_LABEL}(\.{_LABEL})*", name)
+    ):
+        raise Invalid(f"{str(name)[:64]!r} is no name; use lower-case letters, digits and dashes")
 
 
 class Manifest(NamedTuple):
@@ -36,6 +45,8 @@ class Manifest(NamedTuple):
             )
         if (kind := self.document["kind"]) != self.resource.kind:
             raise Invalid(f"kind is {kind}; write {self.resource.kind}")
+        if "generateName" not in self.metadata:
+            check_name(self.metadata.get("name") or "")
         found: Any = self.document
         keys = ["spec"] * (2 if self.resource is api.CLAIM_TEMPLATES else 1)
         for key in keys:

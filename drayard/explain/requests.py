@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from dra.kube import resources as api
@@ -38,7 +38,7 @@ class Candidate(NamedTuple):
     """For each capacity or counter that it draws on: which, how much, and how much is left."""
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Offer:
     """What some devices have for one request, from the widest circle to the narrowest."""
 
@@ -51,7 +51,7 @@ class Offer:
     shelves: list[Shelf] = field(default_factory=list)
     """Where the candidates are."""
 
-    @property
+    @cached_property
     def count(self) -> int:
         if not self.ask.wants_all:
             return self.ask.demand.count
@@ -59,7 +59,7 @@ class Offer:
         asked = self.ask.capacity
         return sum(capacity.takes(device, asked) is not None for device in self.selected) or 1
 
-    @property
+    @cached_property
     def supply(self) -> int:
         """How many times it could be served. A shared device can serve one request repeatedly."""
         if self.ask.wants_all or not any(one.device.shared for one in self.candidates):

@@ -1,7 +1,9 @@
 """What `drayard get` lists: things with a total, a use and holders."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import groupby
 
 from msgspec import Struct
@@ -115,7 +117,7 @@ def of(devices: Iterable[Device]) -> list[Stock]:
             ids = sorted(int(text) for it in members if (text := it.text("id")).isdecimal())
             stocks.append(_sum(pool.name, some(_ranges(ids), joint=","), members))
         else:
-            stocks += map(_one, members)
+            stocks += sorted(map(_one, members), key=lambda it: _naturally(it.label))
     return sorted(stocks, key=lambda stock: (not stock.node, stock.node))
 
 
@@ -166,3 +168,9 @@ def _ranges(numbers: Sequence[int]) -> Iterator[str]:
     for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
         first, *rest = (number for _, number in run)
         yield f"{first}-{rest[-1]}" if rest else str(first)
+
+
+@lru_cache(maxsize=1024)
+def _naturally(label: str) -> str:
+    """Sorts eth2 before eth10."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(10), label)

@@ -62,6 +62,12 @@ def test_a_mistake_is_named_and_fails_the_check(document, message):
     assert message in said
 
 
+def test_a_name_that_the_api_server_would_refuse_is_a_mistake_offline_too():
+    code, said = check(yaml.safe_dump(claim("My_Claim", {"disk": DISK})))
+    assert code == 1
+    assert "'My_Claim' is no name" in said
+
+
 def test_the_examples_have_no_mistakes():
     texts = [path.read_text() for path in sorted(EXAMPLES.glob("*.yaml"))]
     texts = [text for text in texts if "allow" not in text]  # those need the agent's config

@@ -22,6 +22,12 @@ def test_a_range_of_ids_is_one_row():
     ]
 
 
+def test_devices_are_listed_by_the_names_that_people_know():
+    cards = [device(f"pci-{n}", {"name": name}) for n, name in enumerate(("eth10", "eth2", "eth1"))]
+    world = cluster(resource_slice("node1", cards, driver=CNI))
+    assert [row[1] for row in rows(stock.devices(world))] == ["eth1", "eth2", "eth10"]
+
+
 def test_a_volume_group_counts_its_persistent_volumes_beside_its_claims():
     attributes = {"type": "volume-group", "class": "ssd"}
     group = device("ssd", attributes, capacity={"size": "6Gi"}, shared=True)

@@ -207,6 +207,11 @@ def test_what_is_not_checked_is_named_and_leaves_the_verdict_open():
     assert (answer.state, answer.remarks) == ("unsure", ("not checked: persistent volumes",))
 
 
+def test_the_resource_that_calls_the_storage_extender_is_a_doubt_and_no_shortage():
+    answer = ask({"gpu": demand()}, gpus(), resources={"topolvm.io/capacity": "1"})
+    assert "perhaps: no node has topolvm.io/capacity" in said(answer, "unsure")[0]
+
+
 def test_nodes_with_one_reason_fold_into_one_line_even_where_their_numbers_differ():
     full = [
         it for n in range(20) for it in (node(f"n{n:02}"), nic(f"n{n:02}", bandwidth=f"{n + 1}M"))
