@@ -60,6 +60,9 @@ def _class_finding(one: DeviceClass, report: Report) -> Finding:
     if one.pool and not report.groups[one.volume_group].volumes[one.pool.name].zeroes:
         detail = f"thin pool {one.place} does not zero new chunks, so block volumes are refused"
         return Finding(check, "warning", detail, f"run `lvchange --zero y {one.place}`")
+    if one.thin_pool and not one.pool:
+        detail = "it has a thin-pool and makes thick volumes, as it would in TopoLVM"
+        return Finding(check, "warning", detail, "add `type: thin`, or drop thin-pool")
     if not room.available:
         spare = "" if one.pool else f" beyond its spare of {sizes.spell(one.spare)}"
         cure = "raise overprovision-ratio" if one.pool else "lower spare-gb"

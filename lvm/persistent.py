@@ -3,10 +3,12 @@
 from typing import Any
 
 from dra import quantity
+from dra.errors import Invalid
 from dra.kube.objects import Metadata, NodeSelector, Object, Resource, Struct
 from lvm.logicalvolume import ClaimReference
 from lvm.names import Domain
 
+_MOST = 2**63 - 1
 PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
 FINALIZER = "external-provisioner.volume.kubernetes.io/finalizer"
 """The one that CSI's own provisioner uses, and so the one that TopoLVM's PVs have."""
@@ -133,7 +135,10 @@ class StorageClass(Object, frozen=True):
 
 
 def _storage(amounts: dict[str, str]) -> int:
-    return quantity.parse(amounts.get("storage", "0"))
+    try:
+        return min(quantity.parse(amounts.get("storage", "0")), _MOST)
+    except Invalid:  # the API server takes any exponent, and one PVC must not stop the rest
+        return _MOST
 
 
 VOLUMES = Resource("v1", "PersistentVolume", "persistentvolumes", PersistentVolume)

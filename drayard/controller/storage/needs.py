@@ -45,7 +45,7 @@ async def of_claims(pod: Pod, node: str, view: View, kube: Kube) -> list[Need]:
         if known and known.status.allocation:
             continue
         if claim := known or await kube.find(CLAIMS, name, namespace=namespace):
-            requests += [(claim.metadata.key, one) for one in claim.spec.devices.requests]
+            requests += [(claim.metadata.key, one) for one in claim.spec.devices.requests or ()]
     if not requests:
         return []
     slices = await kube.list(api.SLICES, fields=f"spec.nodeName={node},spec.driver={DRIVER}")

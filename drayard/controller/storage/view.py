@@ -16,7 +16,7 @@ class Node(Object, frozen=True):
 
 
 class _Requests(Struct, frozen=True):
-    requests: tuple[api.Request, ...] = ()
+    requests: tuple[api.Request, ...] | None = None
 
 
 class _Spec(Struct, frozen=True):
