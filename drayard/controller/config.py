@@ -19,13 +19,16 @@ def parse(features: Mapping[str, type[Feature[Any]]], document: object, source: 
         document = {}
     if not isinstance(document, dict):
         raise Invalid(f"{source}: expected a mapping with one section for each feature")
-    for key, value in document.items():
+    given = {str(key).lower(): value for key, value in document.items()}
+    if len(given) < len(document):
+        raise Invalid(f"{source}: a section is given twice, in different letter case; keep one")
+    for key, value in given.items():
         if key == "version":
             if str(value) != str(VERSION):
                 raise Invalid(f"{source}: version: only version {VERSION} is known, not {value}")
         elif key not in FEATURES:
             raise Invalid(f"{source}: {schema.unknown_key(key, [*FEATURES, 'version'])}")
-    sections = {name: section for name, section in document.items() if section is not None}
+    sections = {name: section for name, section in given.items() if section is not None}
     return {
         name: schema.convert(sections.get(name, {}), kind.config_type, source=f"{source}: {name}")
         for name, kind in features.items()

@@ -30,14 +30,15 @@ def test_a_feature_with_no_section_gets_its_defaults(document):
     assert parse(document) == {"paced": Pace(5)}
 
 
-def test_a_feature_gets_its_section():
-    assert parse({"paced": {"every-seconds": 1}}) == {"paced": Pace(1)}
+def test_a_feature_gets_its_section_in_any_letter_case():
+    assert parse({"Paced": {"every-seconds": 1}}) == {"paced": Pace(1)}
 
 
 @pytest.mark.parametrize(
     ("document", "cause"),
     [
         (["paced"], "expected a mapping"),
+        ({"paced": {}, "PACED": {}}, "given twice"),
         ({"version": 2}, "only version 1"),
         ({"pacde": {}}, "did you mean 'paced'"),
         ({"paced": {"every-seconds": "soon"}}, "file: paced: every-seconds: expected a whole"),
