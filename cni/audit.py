@@ -86,7 +86,7 @@ async def _of_sandbox(host: Host, verbs: Verbs, entry: Entry) -> AsyncIterator[s
         if not netns:
             yield f"the sandbox of {entry.sandbox} is gone, but its interfaces are not released"
             return
-        inside = {link.name for link in await namespaces.links_in(host, netns)}
+        inside = await namespaces.names_in(host, netns)
     for wire in entry.wires if entry.done else ():
         attachment = wire.attachment
         shaped = {shaping.ifb_of(name) for name, _ in attachment.limits}

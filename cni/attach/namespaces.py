@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import socket
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -40,6 +41,10 @@ def held(host: Host, netns: str) -> Iterator[str]:
         with contextlib.suppress(OSError):
             path = f"/proc/{os.getpid()}/fd/{stack.enter_context(descriptor(host, netns))}"
         yield path if is_live(host, path) else ""
+
+
+async def names_in(host: Host, netns: str) -> set[str]:
+    return {name for _, name in await threads.call(socket.if_nameindex, netns=host.path(netns))}
 
 
 async def links_in(host: Host, netns: str) -> list[Link]:

@@ -20,14 +20,23 @@ def ifb_of(name: str) -> str:
     return f"ifb-{digest(name)}"
 
 
-async def limit(host: Host, netns: str, name: str, bits_per_second: int) -> None:
-    def shape(session: netlink.Session) -> None:
+async def make_ifb(host: Host, netns: str, name: str, bits_per_second: int) -> None:
+    """The half that does not need the link, and so can be done while the plugins make it."""
+
+    def make(session: netlink.Session) -> None:
         session.link("add", ifname=ifb_of(name), kind="ifb", txqlen=1000)
-        link, ifb = socket.if_nametoindex(name), socket.if_nametoindex(ifb_of(name))
-        for index in (link, ifb):
-            _queue(session, index, bits_per_second // 8)
+        ifb = socket.if_nametoindex(ifb_of(name))
+        _queue(session, ifb, bits_per_second // 8)
         # Only now, since the kernel pauses to swap the queue of a link that is up.
         session.link("set", index=ifb, state="up")
+
+    await netlink.change(host, "ifb-add", make, netns=netns)
+
+
+async def limit(host: Host, netns: str, name: str, bits_per_second: int) -> None:
+    def shape(session: netlink.Session) -> None:
+        link, ifb = socket.if_nametoindex(name), socket.if_nametoindex(ifb_of(name))
+        _queue(session, link, bits_per_second // 8)
         session.tc("add", "ingress", link, _INGRESS)
         session.tc(
             "add-filter",

@@ -1,5 +1,6 @@
 """One claim's interfaces into one sandbox and out again. Both survive a kill at any step."""
 
+import asyncio
 import contextlib
 
 from msgspec.structs import replace
@@ -14,7 +15,7 @@ from cni.discovery.links import Survey
 from cni.discovery.survey import Watch
 from cni.nri.sandbox import Sandbox
 from cni.runtime import result as results
-from cni.runtime.chain import BUILT_IN
+from cni.runtime.chain import BUILT_IN, Json
 from cni.runtime.verbs import Target, Verbs
 from dra.errors import Problem, explain
 from dra.host.machine import Host
@@ -40,7 +41,7 @@ class Wiring:
         attachments = record.state.attachments
         async with self._sandbox_lock(sandbox.id), self._verbs.apart_from_gc():
             # DEL deletes by name, so a name that is taken must stop us before anything is noted.
-            present = {one.name for one in await namespaces.links_in(self._host, sandbox.netns)}
+            present = await namespaces.names_in(self._host, sandbox.netns)
             for name in present.intersection(name for one in attachments for name in one.names):
                 raise Problem(f"ifName: the pod already has an interface {name}; choose another")
             moves = any(one.moves for one in attachments)
@@ -110,6 +111,18 @@ class Wiring:
         return Wire(replace(attachment, chain=chain, runtime_config=arguments), None, nodes)
 
     async def _add(self, entry: Entry, wire: Wire) -> Wire:
+        host, attachment, netns = self._host, wire.attachment, entry.sandbox.netns
+        ifbs = (shaping.make_ifb(host, netns, name, rate) for name, rate in attachment.limits)
+        # Neither half is cut short if the other fails, so that the undoing finds things at rest.
+        outcomes = await asyncio.gather(self._make_link(entry, wire), *ifbs, return_exceptions=True)
+        for outcome in outcomes:
+            if isinstance(outcome, BaseException):
+                raise outcome
+        for name, rate in attachment.limits:
+            await shaping.limit(host, netns, name, rate)
+        return replace(wire, result=outcomes[0])
+
+    async def _make_link(self, entry: Entry, wire: Wire) -> Json:
         attachment, netns = wire.attachment, entry.sandbox.netns
         chain, target, result = attachment.chain, target_of(entry, wire), None
         await self._vlans.join(entry.uid, attachment)
@@ -119,9 +132,7 @@ class Wiring:
             result = await builtin.configure(self._host, attachment, netns, ipam)
         result = await self._verbs.add(chain, target, result)
         self._check_counted(attachment, results.parse(result).addresses(attachment.if_name))
-        for name, rate in attachment.limits:
-            await shaping.limit(self._host, netns, name, rate)
-        return replace(wire, result=result)
+        return result
 
     def _check_counted(self, attachment: Attachment, addresses: list[str]) -> None:
         for address in {one.partition("/")[0] for one in addresses} - set(attachment.addresses):

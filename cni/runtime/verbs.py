@@ -1,7 +1,7 @@
 """The specification's verbs, each over a whole chain."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping
 from contextlib import asynccontextmanager
 
 from msgspec import Struct
@@ -63,7 +63,7 @@ class Verbs:
         if not (name := ipam_of(chain.main)):
             return {}
         request = chain.request(chain.main, target.runtime_config, None)
-        return await self._plugins.call(name, verb, request, target.env) or {}
+        return await _to_its_end(self._plugins.call(name, verb, request, target.env)) or {}
 
     async def delete(
         self, chain: Chain, target: Target, result: Json | None, *, link_is_gone: bool
@@ -122,7 +122,17 @@ class Verbs:
         self, chain: Chain, plugin: Json, verb: str, target: Target, previous: Json | None
     ) -> Json | None:
         request = chain.request(plugin, target.runtime_config, previous)
-        return await self._plugins.call(plugin["type"], verb, request, target.env)
+        return await _to_its_end(self._plugins.call(plugin["type"], verb, request, target.env))
+
+
+async def _to_its_end(call: Awaitable[Json | None]) -> Json | None:
+    """An agent that is stopping waits: a plugin that is ended halfway can strand a NIC."""
+    task = asyncio.ensure_future(call)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.gather(task, return_exceptions=True)
+        raise
 
 
 def _external(chain: Chain) -> list[Json]:

@@ -51,8 +51,9 @@ def nodes(kube, node1, node2, module_hardware, module_config):
 
 
 @pytest.fixture
-def acme(node1, node2):
+def acme(ns, node1, node2):
     yield lambda node: node.write("/opt/cni/bin/acme", ACME, mode=0o755)
+    ns.empty()  # DEL needs the plugin
     for node in (node1, node2):
         node.sh("rm -f /opt/cni/bin/acme /run/acme-is-*")
 

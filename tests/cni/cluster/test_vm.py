@@ -64,7 +64,7 @@ def test_a_bond_of_two_nics_survives_the_loss_of_one_and_both_come_back_from_a_d
     assert "cannot allocate" in ns.wait_unschedulable("second")
     (claim,) = ns.claims_of("first")
     journal = json.loads(vm.read(f"/var/lib/drayard/attachments/{claim['metadata']['uid']}.json"))
-    vm.run("umount", journal["sandbox"]["netns"])
+    vm.run("umount", "--lazy", journal["sandbox"]["netns"])
     ns.delete("pod", "first")
     ns.wait_running("second")
     ns.delete("pod", "second")

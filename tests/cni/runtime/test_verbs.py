@@ -11,6 +11,7 @@ from dra.errors import Problem
 from dra.host.machine import Host
 from tests.cni.hosts import config
 from tests.cni.scripted import Scripted
+from tests.dra.rig import until
 
 TARGET = Target("c1", "/run/netns/c1", "net1", {}, {"mac": "m", "ips": ["i"]})
 
@@ -129,3 +130,15 @@ async def test_only_named_plugins_are_asked_and_a_network_needs_its_whole_chain(
     assert ready.networks["good"] == ""
     assert ready.networks["down"] == "the CNI plugin two failed at STATUS: as told"
     assert "absent is not in" in ready.networks["lacking"]
+
+
+async def test_an_agent_that_is_stopping_lets_a_plugin_finish(plugins, verbs, tmp_path):
+    plugins.on("one.ADD", "until [ -e $here/go ]; do sleep 0.02; done; : >$here/finished")
+    adding = asyncio.create_task(verbs.add(chain(), TARGET))
+    await until(plugins.calls)
+    adding.cancel()
+    await asyncio.sleep(0)
+    (tmp_path / "go").touch()
+    await asyncio.wait([adding])
+    assert adding.cancelled()
+    assert (tmp_path / "finished").exists()
