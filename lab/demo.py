@@ -44,11 +44,11 @@ def start_pods(ns: Namespace) -> None:
     ns.example(EXAMPLE)
     claim, _ = documents((EXAMPLES / EXAMPLE).read_text().replace(ADDRESS, PEER_ADDRESS))
     devices = claim["spec"]["devices"]
-    ns.claim(
-        "neighbour",
-        [request for request in devices["requests"] if request["name"] == "net"],
-        [entry for entry in devices["config"] if entry["requests"] == ["net"]],
-    )
+    (request,) = (each for each in devices["requests"] if each["name"] == "net")
+    (config,) = (each for each in devices["config"] if each["requests"] == ["net"])
+    on_eth1 = 'device.attributes["cni.networking.x-k8s.io"].name == "eth1"'
+    request["exactly"]["selectors"] = [{"cel": {"expression": on_eth1}}]
+    ns.claim("neighbour", [request], [config])
     ns.pod("neighbour", node="node1", claims=["neighbour"])
     ns.wait_running("neighbour", POD)
     show_pods(ns)
@@ -76,7 +76,7 @@ def use_devices(ns: Namespace) -> None:
 def show_topology(ns: Namespace) -> None:
     step("All three are on one PCIe root, by the kernel's word")
     parent = ns.sh(POD, "cat /sys/class/net/net1/iflink").strip()
-    volume = "/sys/dev/block/$(mountpoint -d /scratch)"
+    volume = ns.exec(POD, "awk", '$5 == "/scratch" {print $3}', "/proc/self/mountinfo").strip()
     paths = {
         "GPU": ns.sh(POD, "readlink -f /sys/class/drm/$(cd /dev/dri; ls renderD*)/device"),
         # The parent of the pod's interface is in the node's network namespace.
@@ -84,11 +84,9 @@ def show_topology(ns: Namespace) -> None:
             f"readlink -f $(dirname $(grep -lx {parent} /sys/class/net/*/ifindex))/device"
         ),
         # An NVMe disk belongs to a subsystem, whose controller is the PCI device.
-        "disk": ns.sh(
-            POD, f"cd {volume}/slaves/*/device; cd -P nvme[0-9] || :; readlink -f device"
-        ),
+        "disk": ns.sh(POD, f"readlink -f /sys/dev/block/{volume}/slaves/*/device/nvme?/device"),
     }
-    show("", "".join(f"{name:5} {path}" for name, path in paths.items()))
+    show("DEVICE  PLACE", "".join(f"{name:7} {path}" for name, path in paths.items()))
     roots = [re.findall(r"/(pci\w+:\w+)/", path) for path in paths.values()]
     expect(roots[0] and roots == [roots[0]] * 3, "one PCIe root")
 
