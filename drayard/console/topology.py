@@ -95,6 +95,7 @@ def _tile(device: Device) -> Tile:
     troubles = [spell_taint(taint) for taint in device.spec.taints]
     full = device.taken or any(bar.fraction == 1 for bar in bars)
     holders = [_holding(holder, _share(device, holder)) for holder in device.holders]
+    holders.sort(key=lambda holding: holding.name)
     product = device.text("productName") or device.text("model")
     return Tile(
         id=device.id,

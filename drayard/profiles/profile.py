@@ -90,7 +90,7 @@ class Profile(Struct, frozen=True):
         return self.node_affinity.preferred if self.node_affinity else ()
 
     def claim(self) -> ClaimSpec:
-        return convert({"devices": self.devices}, ClaimSpec, source=f"profile {self.name}")
+        return convert({"devices": self.devices}, ClaimSpec, source="the profile")
 
 
 class Mistake(Struct, frozen=True):

@@ -106,7 +106,7 @@ class Store:
     async def _stored(self, namespace: str, name: str) -> ConfigMap:
         for what, text in (("namespace", namespace), ("name", name)):
             if fault := syntax.name(text):
-                raise Invalid(f"a profile's {what} {fault}")
+                raise Invalid(f"a profile's {what} {fault if text else 'is required'}")
         stored = await self._kube.find(CONFIG_MAPS, name, namespace=namespace)
         missing = f"there is no profile {name} in namespace {namespace}"
         if stored is None:

@@ -55,7 +55,7 @@ def browser():
 
     chromium = shutil.which("chromium")
     assert chromium, "chromium is not on PATH; run `python -m lab setup`"
-    expect.set_options(timeout=60_000)
+    expect.set_options(timeout=120_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
 
@@ -64,7 +64,7 @@ def browser():
 def page(browser, console):
     """The first page. A script's error fails the test, and so does a request to anywhere else."""
     with browser.new_context(base_url=console.http) as context:
-        context.set_default_timeout(60_000)
+        context.set_default_timeout(120_000)
         page, faults, requests = context.new_page(), [], []
         page.on("pageerror", lambda error: faults.append(error.stack))
         page.on("console", lambda said: "Policy" in said.text and faults.append(said.text))

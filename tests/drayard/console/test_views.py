@@ -50,6 +50,18 @@ def test_devices_hang_under_their_roots_and_those_under_their_numa_nodes():
     assert picture.card.troubles == ["1 unhealthy"]
 
 
+def test_a_holder_is_shown_with_its_share_and_its_interface():
+    nic = api.device("eth1", {"type": "nic"}, capacity={"bandwidth": "1G"}, shared=True)
+    nics = api.resource_slice("n1", [nic], driver=NETWORK_DRIVER)
+    share = api.share(nics, "eth1", bandwidth="500M")
+    held = api.holder("job", share)
+    network = {"interfaceName": "net1", "ips": ["203.0.113.5/24"]}
+    held["status"]["devices"] = [share | {"networkData": network}]
+    (tile,) = topology.picture(api.cluster(nics, held), "n1").numa[0].roots[0].tiles
+    assert tile.state == "shared"
+    assert tile.holders == [topology.Holding("web/job", "web/job", "500M", "net1 203.0.113.5/24")]
+
+
 def test_a_range_of_ids_is_one_tile_that_says_who_holds_which():
     ids = [api.device(f"vlan-{number}", {"type": "vlan"}) for number in range(100)]
     pool = api.resource_slice("", ids, driver=NETWORK_DRIVER, pool="ids", allNodes=True)

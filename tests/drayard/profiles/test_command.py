@@ -150,9 +150,30 @@ def test_manifests_make_the_same_profile_as_create(profile, module_ns):
         profile("render", "-f", "-", stdin=json.dumps(pod()))
 
 
+def test_kubectl_reads_what_render_passes_through_as_it_read_the_original(profile, module_ns):
+    module_ns.apply(config_map("empty", {"drayard.io/profile-format": "v1"}))
+    text = """
+        apiVersion: v1
+        kind: Pod
+        metadata:
+          name: web
+          annotations: {a: "y", b: "1e3", c: "09", d: "0o7", e: 22:33, f: "on", g: é}
+        spec:
+          containers: [{name: main, image: busybox}]
+          volumes:
+            - {name: a, secret: {secretName: a, defaultMode: 0440}}
+            - {name: b, secret: {secretName: b, defaultMode: 0o440}}
+    """
+
+    def read(manifest):
+        return module_ns.kube.kubectl("create", "--dry-run=client", "-ojson", "-f-", stdin=manifest)
+
+    assert read(profile("render", "empty", "-f-", stdin=text).stdout) == read(text)
+
+
 def test_fit_counts_what_the_scheduler_then_places(profile, module_ns):
     name, driver = module_ns.name, f"{module_ns.name}.example.com"
-    nodes = {"few-cores": ("2", 4), "few-devices": ("8", 3), "none": ("8", 0)}
+    nodes = {"few-cores": ("2", 4), "few-devices": ("8", 3), "too-small": ("500m", 1)}
     module_ns.apply(api.device_class(name, driver))
     for node, (cpu, count) in nodes.items():
         devices = [api.device(f"d{number}") for number in range(count)]
@@ -169,6 +190,7 @@ def test_fit_counts_what_the_scheduler_then_places(profile, module_ns):
         [f"{name}-few-devices", "3", "<none>"],
         [f"{name}-few-cores", "2", "<none>"],
     ]
+    assert "cpu has 500m of 500m left, 1 asked" in before.stdout
     assert "room for 5 pods, on 2 of" in before.stderr
 
     def placed():

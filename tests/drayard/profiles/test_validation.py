@@ -60,9 +60,14 @@ def test_each_operator_takes_its_own_number_of_values(operator, good, bad):
 
 
 def test_a_weight_is_a_whole_number_from_1_to_100():
-    weights = [0, 1, 100, 101, -1, 1.5, "50", True, None]
+    weights = [0, 1, 100, 101, -1, 1.5, 2.0, "50", True, None]
     term_ = term(("gpu", "Exists"))
-    assert [w for w in weights if not mistakes(nodeAffinity=preferred(w, term_))] == [1, 100, "50"]
+    assert [w for w in weights if not mistakes(nodeAffinity=preferred(w, term_))] == [
+        1,
+        100,
+        2,
+        "50",
+    ]
 
 
 def test_label_keys_and_values_follow_the_rules_of_kubernetes():

@@ -42,7 +42,7 @@ function cells({ profile, mistakes, devices, placement }) {
     texts.length ? h("div", { class: "tags" }, texts.map((text) => h("code", {}, text))) : h("span", { class: "quiet" }, none);
   return [
     [
-      h("div", { class: "row" },
+      h("div", { class: "tags" },
         h("a", { class: "name", href, "data-key": href }, profile.name),
         h("span", { class: "quiet small" }, profile.namespace),
         mistakes.length > 0 && chip("bad", "Has mistakes")),
