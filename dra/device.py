@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from msgspec import Struct
 
@@ -79,6 +79,7 @@ class Inventory(Struct, frozen=True, dict=True):
         return {(device.type, device.name): device for device in self.devices}
 
 
+@lru_cache(maxsize=1024)
 def device_name(text: str) -> str:
     """`text` if it is a DNS label; otherwise a label like it that no other text gets."""
     label = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
