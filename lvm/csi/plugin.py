@@ -1,7 +1,6 @@
 """When the node serves PVCs, and all that runs while it does."""
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import Sequence
 from functools import partial
@@ -94,8 +93,7 @@ class Plugin:
 
         async def sweep() -> None:
             async for _ in Changes(every=60):
-                with contextlib.suppress(Problem):  # it was logged, and is tried again
-                    await service.sweep(kubelet)
+                await service.sweep(kubelet)
 
         await self._volumes.survey.looked.get()
         self._registration = registration

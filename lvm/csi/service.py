@@ -1,5 +1,6 @@
 """The RPCs of CSI's Identity and Node services."""
 
+import contextlib
 import functools
 import logging
 from collections.abc import Awaitable, Callable
@@ -11,7 +12,7 @@ from typing import Any, TypeVar
 import grpc
 
 from dra import logs, metrics, rpc
-from dra.errors import Invalid, explain
+from dra.errors import Invalid, Problem, explain
 from dra.jobs import Jobs
 from lvm.config import StorageConfig
 from lvm.csi import csi_pb2 as pb
@@ -177,7 +178,8 @@ class Service:
             pod = volume.label.owner if volume.label and volume.kind == "inline" else None
             if pod and inline.pod_is_gone(kubelet_dir, pod):
                 work = functools.partial(self._remove_inline, volume.name)
-                await self._job("sweep", volume.name, "", work)
+                with contextlib.suppress(Problem):  # it was logged, and is tried again
+                    await self._job("sweep", volume.name, "", work)
 
     async def _lasting(self, name: str, *, fresh: bool = False) -> Volume:
         volume = await self._volumes.find(name, fresh=fresh)
