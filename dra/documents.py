@@ -81,6 +81,7 @@ def parse_all(
         raise Invalid(f"{source}: is larger than the limit of {limit} bytes")
     try:
         text = _as_yaml(_decode(data))
+        _check_pasting(text)
         _check_shape(text, max_nodes=limit // 8)
         loader = _KubectlLoader if octal else _Loader
         return [document for document in yaml.load_all(text, loader) if document is not None]
@@ -110,6 +111,15 @@ def _as_yaml(text: str) -> str:
         lambda escape: escape[0] if escape[0] == "\\\\" else json.loads(f'"{escape[0]}"'),
         text,
     )
+
+
+def _check_pasting(text: str) -> None:
+    """What comes along from a web page, and would otherwise get a baffling error or none."""
+    if text.lstrip().startswith("```"):
+        raise ValueError("starts with a Markdown fence; remove the lines with ```")
+    if "\xa0" in text and (match := re.search(r"(?m)^[ -]{0,200}(?:\w[\w./-]{0,200}:)?\xa0", text)):
+        line = text.count("\n", 0, match.start()) + 1
+        raise ValueError(f"line {line} has a no-break space where YAML needs a plain one")
 
 
 def _check_shape(text: str, *, max_nodes: int) -> None:
