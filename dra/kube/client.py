@@ -12,6 +12,7 @@ import msgspec
 from dra.errors import Invalid
 from dra.kube import errors
 from dra.kube.connection import Connection
+from dra.kube.decoding import decode
 from dra.kube.objects import Resource, Struct
 from dra.metrics import API_REQUESTS
 
@@ -184,7 +185,7 @@ class Kube:
             async for chunk in response.content.iter_any():
                 *lines, rest = (rest + chunk).split(b"\n")
                 for line in filter(None, lines):
-                    event = msgspec.json.decode(line, type=WatchEvent)
+                    event = decode(line, WatchEvent)
                     if event.type == "ERROR":
                         raise errors.from_status(bytes(event.object))
                     yield event
@@ -223,7 +224,7 @@ class Kube:
         if code >= 300:
             raise _error(resource, code, answer)
         try:
-            return msgspec.json.decode(answer, type=resource.model)
+            return decode(answer, resource.model)
         except msgspec.DecodeError as error:
             raise errors.ApiError(f"cannot read the answer to {path}: {error}", code) from error
 

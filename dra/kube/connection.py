@@ -10,6 +10,8 @@ from dra.errors import explain
 from dra.kube import credentials
 from dra.kube.errors import Unavailable
 
+_SILENCE_SECONDS = 150  # a live watch gets a bookmark each minute
+
 
 class Connection:
     def __init__(self, kubeconfig: str | None, context: str | None) -> None:
@@ -56,7 +58,9 @@ class Connection:
                 ssl=to.tls,
                 proxy=to.proxy,
                 server_hostname=to.server_name,
-                timeout=aiohttp.ClientTimeout(total=timeout, sock_connect=10),
+                timeout=aiohttp.ClientTimeout(
+                    total=timeout, sock_connect=10, sock_read=_SILENCE_SECONDS
+                ),
             ) as response:
                 if response.status == 401:  # a token or a certificate may have run out
                     self._credentials = await credentials.load(*self._source)

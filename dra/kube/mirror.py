@@ -5,9 +5,8 @@ import time
 from collections.abc import Callable
 from typing import Generic, NoReturn, TypeVar
 
-import msgspec
-
 from dra.kube.client import Kube
+from dra.kube.decoding import decode
 from dra.kube.errors import ApiError, Expired
 from dra.kube.objects import Object, Resource
 from dra.tasks import Backoff, Signal
@@ -95,9 +94,9 @@ class Mirror(Signal, Generic[T]):
     async def _follow(self) -> None:
         async for event in self._kube.watch(self._resource, version=self._version, **self._scope):
             if event.type == "BOOKMARK":
-                item = msgspec.json.decode(event.object, type=Object)
+                item = decode(event.object, Object)
             else:
-                item = msgspec.json.decode(event.object, type=self._resource.model)
+                item = decode(event.object, self._resource.model)
                 (self.forget if event.type == "DELETED" else self.note)(item)
             self._version = item.metadata.resource_version
 

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from dra import rpc
 from dra.device import Device, Inventory, Withheld
 from dra.errors import Problem
+from dra.kubelet import checkpoint
 from dra.kubelet import pod_resources_pb2 as pb
 from dra.tasks import Latest
 
@@ -46,7 +47,7 @@ class Advertised(Struct, frozen=True):
 
 
 async def ask(kubelet_dir: Path) -> Advertised:
-    """What live plugins advertise, and what pods still hold from plugins that have gone."""
+    """What plugins advertise, what they did until lately, and what pods still hold from them."""
     socket = kubelet_dir / "pod-resources" / "kubelet.sock"
     if not socket.exists():
         return Advertised()
@@ -61,6 +62,9 @@ async def ask(kubelet_dir: Path) -> Advertised:
     entries = list((await call("GetAllocatableResources")).devices)
     for pod in (await call("List")).pod_resources:
         entries += (entry for container in pod.containers for entry in container.devices)
+    for folder in _folders(kubelet_dir):
+        for name, ids in checkpoint.registered_devices(folder).items():
+            entries.append(pb.ContainerDevices(resource_name=name, device_ids=ids))
     resources = {}
     for entry in sorted(entries, key=lambda entry: str(entry.resource_name)):
         domain = entry.resource_name.partition("/")[0] + "/"
@@ -76,8 +80,7 @@ async def follow(kubelet_dir: Path, advertised: Latest[Advertised]) -> NoReturn:
 
     A plugin lists its devices a little after it has made its socket, hence the time to settle.
     """
-    # Kubelets differ on whether this folder moves with their root.
-    folders = {kubelet_dir / "device-plugins", Path("/var/lib/kubelet/device-plugins")}
+    folders = _folders(kubelet_dir)
     seen, changed, asked = None, 0.0, 0.0
     while True:
         now = time.monotonic()
@@ -88,3 +91,8 @@ async def follow(kubelet_dir: Path, advertised: Latest[Advertised]) -> NoReturn:
             advertised.set(await ask(kubelet_dir))
             asked = now
         await asyncio.sleep(_POLL_SECONDS)
+
+
+def _folders(kubelet_dir: Path) -> set[Path]:
+    """Kubelets differ on whether this folder moves with their root."""
+    return {kubelet_dir / "device-plugins", Path("/var/lib/kubelet/device-plugins")}

@@ -16,9 +16,14 @@ def message(*fields):
 
 
 def main(resource, device):
+    stopping, withdrawn = threading.Event(), threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+
     def list_and_watch(request, context):
         yield message(message(device.encode(), b"Healthy"))
-        threading.Event().wait()
+        stopping.wait()
+        yield message()  # or the kubelet would remember the device for five minutes
+        withdrawn.set()
 
     methods = {
         "GetDevicePluginOptions": grpc.unary_unary_rpc_method_handler(lambda *_: b""),
@@ -32,7 +37,8 @@ def main(resource, device):
     with grpc.insecure_channel(f"unix:{FOLDER}/kubelet.sock", options) as kubelet:
         register = kubelet.unary_unary("/v1beta1.Registration/Register")
         register(message(b"v1beta1", b"rival.sock", resource.encode()))
-    signal.pause()
+    withdrawn.wait()
+    server.stop(grace=5).wait()
 
 
 if __name__ == "__main__":

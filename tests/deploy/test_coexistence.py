@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from dra.kubelet.checkpoint import registered_devices
 from lab.agents import Agent
 from lab.programs import quoted, wait_for
 from tests.deploy.workloads import offered
@@ -10,7 +11,7 @@ from tests.deploy.workloads import offered
 pytestmark = pytest.mark.exclusive("vm-gpus")
 
 
-def test_a_gpu_is_withheld_for_as_long_as_a_device_plugin_advertises_it(kube, vm):
+def test_a_gpu_is_withheld_for_as_long_as_a_device_plugin_advertises_it(kube, vm, tmp_path):
     def gpus():
         return offered(kube, vm.name, "gpu.drayard.io")
 
@@ -27,6 +28,10 @@ def test_a_gpu_is_withheld_for_as_long_as_a_device_plugin_advertises_it(kube, vm
     try:
         wait_for("the GPU to be withheld", lambda: list(gpus()) == [other])
         assert "a device plugin hands it out as rival.test/gpu" in Agent(vm).logs()
+        # This is all that is left of a plugin while it restarts.
+        state = "kubelet_internal_checkpoint"
+        (tmp_path / state).write_text(vm.read(f"/var/lib/kubelet/device-plugins/{state}"))
+        assert registered_devices(tmp_path)["rival.test/gpu"] == [address]
     finally:
         vm.sh(f"kill {pid}; rm -f /var/lib/kubelet/device-plugins/rival.sock")
     wait_for("the GPU to come back", lambda: gpus() == before)
