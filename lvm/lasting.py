@@ -131,10 +131,12 @@ class Lasting:
         for other in self.asked.items.values():
             if other.spec.volume_id == name and other.spec.intent != "Remove":
                 raise Problem(f"{volume} is kept, since {other.metadata.name} still names it")
-        if not volume.label:
-            pv = await self._kube.find(VOLUMES, asked.metadata.name)
-            if not pv or pv.location(self._config().domain) != (asked.spec.node_name, name):
-                raise Problem(f"{volume} is kept: it has neither our tags nor a PersistentVolume")
+        # The request may be old, and its PV rescued since, with no controller there to withdraw it.
+        pv, domain = await self._kube.find(VOLUMES, asked.metadata.name), self._config().domain
+        if pv and not pv.is_doomed(domain):
+            raise Problem(f"{volume} is kept, since its PV is not Released with the policy Delete")
+        if not volume.label and (not pv or pv.location(domain) != (asked.spec.node_name, name)):
+            raise Problem(f"{volume} is kept: it has neither our tags nor a PersistentVolume")
         await self._volumes.remove(volume)
         log.info("removed %s", volume)
 

@@ -46,6 +46,14 @@ class PersistentVolume(Object, frozen=True):
     def size(self) -> int:
         return _storage(self.spec.capacity)
 
+    def goes_with_its_claim(self, domain: Domain) -> bool:
+        """As with any CSI driver, the volume of a PV that a person wrote is never removed."""
+        provisioned = self.metadata.annotations.get(PROVISIONED_BY) == domain.name
+        return provisioned and self.spec.persistent_volume_reclaim_policy == "Delete"
+
+    def is_doomed(self, domain: Domain) -> bool:
+        return self.status.phase == "Released" and self.goes_with_its_claim(domain)
+
     def location(self, domain: Domain) -> tuple[str, str] | None:
         """Its node and its logical volume's name, if it is this driver's and names one node."""
         csi, required = self.spec.csi, self.spec.node_affinity.required

@@ -11,8 +11,21 @@ from tests.lvm.topolvm import persistent_volume
 pytestmark = pytest.mark.root
 
 
-def pv(handle, node="node"):
-    return msgspec.convert(persistent_volume("pvc-a", node, handle, "32Mi"), PersistentVolume)
+def pv(handle, node="node", phase="Released", **spec):
+    whole = persistent_volume("pvc-a", node, handle, "32Mi", **spec) | {"status": {"phase": phase}}
+    return msgspec.convert(whole, PersistentVolume)
+
+
+async def test_an_old_request_to_remove_does_not_cost_a_rescued_pv_its_volume(node):
+    await answer(node.driver(), "Create", 32)
+
+    for rescued in (
+        pv("pvc-a", phase="Bound"),
+        pv("pvc-a", persistentVolumeReclaimPolicy="Retain"),
+    ):
+        assert "is kept" in (await answer(node.driver(), "Remove", 32, pv=rescued))["message"]
+
+    assert node.disks.names() == ["pvc-a"]
 
 
 async def test_a_volume_that_may_have_held_data_is_reported_lost_and_never_made_again(node):

@@ -20,7 +20,7 @@ rules:
   - {apiGroups: [lvm.drayard.io], resources: [logicalvolumes], verbs: [list, watch]}
   - {apiGroups: [lvm.drayard.io], resources: [logicalvolumes/status], verbs: [patch]}
   - {apiGroups: [storage.k8s.io], resources: [csidrivers], verbs: [list, watch]}
-  # Before it removes a volume that has no tags of ours.
+  # It looks once more before it removes a volume.
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
 {{- if .Values.policies.confineAgents }}
 {{ include "drayard.policy" (dict "root" . "name" "agent-volumes") }}

@@ -4,7 +4,7 @@ from dra.errors import Problem
 from dra.kube.objects import Metadata
 from drayard.controller.storage.turn import Turn
 from lvm.logicalvolume import LogicalVolume, Spec
-from lvm.persistent import FINALIZER, PROVISIONED_BY, VOLUMES, PersistentVolume
+from lvm.persistent import FINALIZER, VOLUMES, PersistentVolume
 from lvm.sizes import Content
 
 
@@ -16,13 +16,15 @@ async def follow(turn: Turn, pv: PersistentVolume) -> None:
         await _adopt(turn, pv, *location)
     elif (volume.spec.node_name, volume.spec.volume_id) != location:
         await turn.drop(volume)  # it is that of an earlier PV of this name
-    elif _is_doomed(turn, pv):
+    elif pv.is_doomed(turn.domain):
         await _delete(turn, pv, volume)
+    elif volume.spec.intent == "Remove":
+        await turn.drop(volume)  # somebody has rescued the PV, and the next pass adopts it again
     elif pv.metadata.deletion_timestamp:
-        if pv.status.phase != "Bound" or not _goes_with_its_claim(turn, pv):
+        if pv.status.phase != "Bound" or not pv.goes_with_its_claim(turn.domain):
             await _set_finalizer(turn, pv, present=False)
     else:
-        await _set_finalizer(turn, pv, present=_goes_with_its_claim(turn, pv))
+        await _set_finalizer(turn, pv, present=pv.goes_with_its_claim(turn.domain))
         if volume.phase == "Lost":
             raise Problem(f"node {volume.spec.node_name}: {volume.status.message}")
 
@@ -52,16 +54,6 @@ async def _adopt(turn: Turn, pv: PersistentVolume, node: str, handle: str) -> No
     await turn.ask(LogicalVolume(Metadata(name=pv.metadata.name), spec))
 
 
-def _goes_with_its_claim(turn: Turn, pv: PersistentVolume) -> bool:
-    """As with any CSI driver, the volume of a PV that a person wrote is never removed."""
-    provisioned = pv.metadata.annotations.get(PROVISIONED_BY) == turn.domain.name
-    return provisioned and pv.spec.persistent_volume_reclaim_policy == "Delete"
-
-
-def _is_doomed(turn: Turn, pv: PersistentVolume) -> bool:
-    return pv.status.phase == "Released" and _goes_with_its_claim(turn, pv)
-
-
 async def _delete(turn: Turn, pv: PersistentVolume, volume: LogicalVolume) -> None:
     name, node = pv.metadata.name, volume.spec.node_name
     if volume.spec.intent != "Remove":
@@ -74,7 +66,7 @@ async def _delete(turn: Turn, pv: PersistentVolume, volume: LogicalVolume) -> No
                     "set this PV's reclaim policy to Retain, then delete it"
                 )
         latest = await turn.kube.find(VOLUMES, name)  # this cannot be undone, so trust no copy
-        if latest and latest.metadata.uid == pv.metadata.uid and _is_doomed(turn, latest):
+        if latest and latest.metadata.uid == pv.metadata.uid and latest.is_doomed(turn.domain):
             await turn.change(volume, {"intent": "Remove"})
     elif volume.phase == "Removed" or node not in turn.view.nodes.items:
         await _set_finalizer(turn, pv, present=False)
