@@ -26,6 +26,7 @@ def release() -> str:
 @cache
 def mirror() -> str:
     """The Debian mirror that this machine's apt already uses."""
+    release()
     sources = run("apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)")
     for uri in sources.split():
         if uri.rstrip("/").endswith(("/debian", "/debian.list")):
