@@ -7,7 +7,7 @@ from gpu.config import GpuConfig
 from gpu.driver import GpuDriver
 from lab.programs import wait_for
 from tests.gpu.fleet import TOLERANT, fleet, vendor_classes
-from tests.gpu.machine import Machine, name, write
+from tests.gpu.machine import name, write
 from tests.recordings import hardware, recording
 
 
@@ -36,18 +36,14 @@ def allocated(ns, pod):
     ]
 
 
-async def test_the_api_server_keeps_the_slices_of_every_recording_as_they_are(
-    nodes, tmp_path, monkeypatch
-):
+async def test_the_api_server_keeps_the_slices_of_every_recording_as_they_are(nodes, machine):
     for tree in ("mi308", "mi210", "mi25", "alder-lake", "p100", "procfs"):
         accepted(nodes, await GpuDriver.discover(Host(recording=recording(tree)), GpuConfig(), []))
     files = sorted(hardware("telegraf/nvidia_smi").glob("*.xml"))
-    assert files
-    for file in files:
-        machine = Machine(tmp_path / file.stem)
-        monkeypatch.setenv("NVML_STUB", str(machine.nvml))
-        machine.recorded_nvidia(file.stem)
-        accepted(nodes, await machine.discover())
+    for number, file in enumerate(files, start=1):
+        machine.recorded_nvidia(file.stem, number=number)
+    # The A100 is four MIG devices.
+    assert len(accepted(nodes, await machine.discover())) == len(files) + 3
 
 
 @pytest.mark.parametrize(

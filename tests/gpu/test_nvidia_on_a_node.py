@@ -1,0 +1,106 @@
+"""NVIDIA's path through a real kubelet and runtime. Only sysfs and the library are made up."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from gpu.parameters import DRIVER
+from lab import layout
+from lab.agents import Agent
+from lab.programs import wait_for
+from tests.gpu.fleet import health
+from tests.gpu.machine import LIBRARY, Machine, bus, name, uuid
+
+pytestmark = pytest.mark.exclusive("node2")
+
+FILES = "/run/nvidia-test"
+SPEC = "/var/run/cdi/nvidia.yaml"
+
+
+def vendor_spec():
+    def node(minor):
+        return {"path": f"/dev/nvidia{minor}", "hostPath": f"{FILES}/dev/nvidia{minor}"}
+
+    library = {"hostPath": f"{FILES}/libcuda.so", "containerPath": "/usr/lib64/libcuda.so"}
+    return {
+        "cdiVersion": "0.5.0",
+        "kind": "nvidia.com/gpu",
+        "devices": [
+            {"name": uuid(minor + 1), "containerEdits": {"deviceNodes": [node(minor)]}}
+            for minor in range(2)
+        ],
+        "containerEdits": {"mounts": [library | {"options": ["ro", "bind"]}]},
+    }
+
+
+@pytest.fixture
+def h100s(node2):
+    machine = Machine(layout.LOGS.parent / "nvidia-test")  # a folder that the node sees too
+    try:
+        machine.nvidia(1)
+        machine.nvidia(2)
+        node2.sh(
+            f"mkdir -p {FILES}/dev; cd {FILES}; echo driver > libcuda.so; "
+            "mknod -m 666 dev/nvidia0 c 1 3; mknod -m 666 dev/nvidia1 c 1 5"
+        )
+        node2.write(SPEC, json.dumps(vendor_spec()), mode=0o644)
+        with Agent(node2).bare(
+            config={"gpus": {"nvml-library": str(machine.root / LIBRARY), "xid-hold-seconds": 0.1}},
+            args=["--drivers", "gpu"],
+            env={"NVML_STUB": str(machine.nvml)},
+            program=[sys.executable, Path(__file__).with_name("stubbed_agent.py"), machine.root],
+        ) as agent:
+            agent.wait_ready()
+            yield machine
+    finally:
+        node2.run("rm", "-rf", FILES, SPEC)
+        shutil.rmtree(machine.root.parent)
+
+
+ASK = """
+import asyncio, sys
+from dra.host.machine import Host
+from gpu.nvml import monitor
+print(asyncio.run(monitor.once(Host(enter=True), None, sys.argv[1:])))
+"""
+
+
+def test_the_agents_pod_finds_and_loads_the_library_of_the_host(node2):
+    operators = "/run/nvidia/driver"
+    machine = Machine(layout.LOGS.parent / "nvidia-library-test")
+    try:
+        machine.nvidia(1)
+        node2.run("install", "-D", machine.root / LIBRARY, f"{operators}/{LIBRARY}")
+        answers = f"NVML_STUB=/proc/1/root{machine.nvml}"
+        asked = Agent(node2).exec("env", answers, "python", "-c", ASK, bus(1))
+    finally:
+        node2.run("rm", "-rf", operators)
+        shutil.rmtree(machine.root.parent)
+    assert uuid(1) in asked.stdout, asked.stderr
+
+
+def test_a_container_gets_the_toolkits_files_and_an_xid_shows_in_its_pod(kube, node2, h100s, ns):
+    def tainted():
+        return [one["name"] for one in kube.devices(node2.name, DRIVER) if one.get("taints")]
+
+    second = {
+        "cel": {"expression": f'device.attributes["{DRIVER}"].?uuid.orValue("") == "{uuid(2)}"'}
+    }
+    ns.claim(
+        "gpu", [{"name": "gpu", "exactly": {"deviceClassName": DRIVER, "selectors": [second]}}]
+    )
+    ns.pod("cuda", node=node2.name, claims=["gpu"], securityContext={"runAsUser": 1000})
+    ns.wait_running("cuda")
+    look = "ls /dev/nvi*; true <> /dev/nvidia1; cat /usr/lib64/libcuda.so"
+    assert ns.sh("cuda", look).split() == ["/dev/nvidia1", "driver"]
+    assert "NVIDIA_VISIBLE_DEVICES=void" in ns.exec("cuda", "env").split()
+
+    h100s.answer(2, remapping=1, xid=48)
+    assert wait_for("a taint", tainted) == [name(2)]
+    wait_for("the pod to show the XID", lambda: health(ns, "cuda") == ["Unhealthy"])
+    h100s.answer(2, remapping=0)
+    wait_for("the taint to go", lambda: not tainted())
+    wait_for("the pod to show the recovery", lambda: health(ns, "cuda") == ["Healthy"])
