@@ -1,6 +1,6 @@
 """The flags that `drayard profile create` and `update` share."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import click
@@ -17,7 +17,7 @@ _DEVICES = ("gpu", "nic", "volume")
 
 
 def fields(function: options.F) -> options.F:
-    def repeatable(flag: str, metavar: str, text: str) -> Any:
+    def repeatable(flag: str, metavar: str, text: str) -> Callable[[options.F], options.F]:
         return click.option(flag, multiple=True, metavar=metavar, help=f"{text} Repeatable.")
 
     return options.together(
