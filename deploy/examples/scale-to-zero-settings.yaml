@@ -1,5 +1,5 @@
 # Which models may scale to zero, and after how long. Apply it in the controller's namespace:
-#   kubectl apply -n drayard-system -f scale-to-zero-settings.yaml
+#   kubectl apply -n drayard -f scale-to-zero-settings.yaml
 apiVersion: v1
 kind: ConfigMap
 metadata:

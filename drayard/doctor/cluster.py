@@ -11,9 +11,9 @@ from dra.kube.client import Kube
 from dra.kube.errors import ApiError, NotFound
 from dra.kube.objects import Object, Resource, Struct
 from drayard.doctor.checks import some, together
+from lvm.names import DRIVER as STORAGE_DRIVER
 
 GUARD = "drayard-scheduler-guard"
-STORAGE_DRIVER = "lvm.drayard.io"
 TOPOLVM_DOMAINS = ("topolvm.io", "topolvm.cybozu.com")
 BINDINGS = Resource(
     "admissionregistration.k8s.io/v1",

@@ -41,9 +41,7 @@ rules:
         apiVersions: [v1]
         resources: [deployments, statefulsets]
         operations: [UPDATE]
-  matchConditions:
-    - name: from-the-controller
-      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:drayard-controller"
+  matchConditions: {{- include "drayard.fromController" . | nindent 4 }}
   variables:
     - name: specs
       expression: "[dyn(object.spec), dyn(oldObject.spec)]"
