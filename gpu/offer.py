@@ -118,6 +118,9 @@ def _overlaps(gpu: Gpu, held: Iterable[Offer], usable: dict[str, Gpu]) -> bool:
 
 def _missing(gpu: Gpu, found: dict[str, Gpu]) -> Gpu:
     remains = found.get(gpu.name) or next((o for o in found.values() if o.card == gpu.card), None)
+    if remains and remains.name == gpu.name and remains.nodes and not remains.unreachable:
+        # Only no longer offered, so the pod that holds it keeps its nodes.
+        return replace(gpu, unhealthy=remains.withheld, nodes=remains.nodes)
     reason = "it is gone from the node, or from its driver; see dmesg"
     if remains:
         reason = remains.withheld or remains.unreachable or "its GPU has been partitioned anew"

@@ -57,11 +57,13 @@ def annotations(flavor: Flavor, group: Group, existing: Mapping[str, str]) -> di
         "dra-driver": DRIVER if count and not plugin else None,
     }
     # The autoscaler assumes amd64.
-    other = flavor.architecture not in (None, "amd64")
+    had = existing.get(f"{PREFIX}labels", "")
+    unusual = flavor.architecture != "amd64" or "kubernetes.io/arch=" in had
+    other = flavor.architecture and unusual
     labels = (*([f"kubernetes.io/arch={flavor.architecture}"] if other else ()), *group.labels)
     extra = {
         "ephemeral-disk": flavor.disk,
-        "labels": _joined(existing.get(f"{PREFIX}labels", ""), labels),
+        "labels": _joined(had, labels),
         "taints": _joined(existing.get(f"{PREFIX}taints", ""), group.taints),
     }
     wanted |= {key: value for key, value in extra.items() if value}

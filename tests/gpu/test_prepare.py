@@ -6,7 +6,7 @@ from dra.claim import Config
 from dra.errors import Invalid, Problem
 from gpu import access
 from gpu.unit import Gpu
-from tests.gpu.machine import GI, name, uuid, write
+from tests.gpu.machine import GI, config, name, uuid, write
 
 H100 = Gpu(name(1), name(1), "nvidia", uuid=uuid(1), nodes=("/dev/nvidia0",), toolkit=True)
 
@@ -137,3 +137,15 @@ async def test_parameters_and_devices_that_are_not_offered_are_refused(machine, 
         with pytest.raises(Problem, match="no longer offers it as a shared-gpu"):
             await node.prepare("a", kind="shared-gpu", gpu=[name(1)])
         assert (node.driver.ledger.records, node.nodes("a")) == ({}, None)
+
+
+async def test_a_gpu_that_is_withheld_while_a_pod_holds_it_stays_in_that_pods_spec(
+    machine, running
+):
+    machine.intel(1, 0)
+    async with running() as node:
+        await node.prepare("a", gpu=[name(1)])
+        node.driver.cdi.path("a").unlink()  # so that its return shows that the driver has looked
+        node.driver.config.set(config(withhold=[{}]))
+        await node.until(lambda devices: devices[name(1)].unhealthy and node.nodes("a"))
+        assert node.nodes("a") == {"gpu": dri(0)}

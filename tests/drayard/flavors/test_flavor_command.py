@@ -3,7 +3,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from drayard.flavors.autoscaler import PREFIX
+from drayard.flavors import autoscaler
+from drayard.flavors.autoscaler import PREFIX, Group
+from drayard.flavors.flavor import Flavor
 
 EXAMPLES = Path(__file__).parents[3] / "deploy/examples/flavors"
 OPENSTACK = ("--flavors", EXAMPLES / "openstack-flavors.json")
@@ -125,3 +127,9 @@ def test_annotate_refuses_with_the_cause(drayard, words, error):
     outcome = drayard("flavor", "annotate", *words)
     assert (outcome.code, outcome.out) == (1, "")
     assert error in outcome.err
+
+
+def test_the_architecture_of_an_earlier_flavor_does_not_stay():
+    flavor = Flavor(id="f", cpus=2, memory="4Gi", architecture="amd64")
+    found = autoscaler.annotations(flavor, Group(), {f"{PREFIX}labels": "kubernetes.io/arch=arm64"})
+    assert found[f"{PREFIX}labels"] == "kubernetes.io/arch=amd64"
