@@ -73,10 +73,10 @@ class Attacher:
         if not self._tasks or not self._pods.known:
             return
         for uid in uids:
-            self._busy.add(uid)
             if uid not in self._workers:
-                self._workers[uid] = asyncio.Event()
                 self._tasks.create_task(self._work(uid), name=f"attach {uid}")
+                self._workers[uid] = asyncio.Event()
+            self._busy.add(uid)
             self._workers[uid].set()
 
     async def settle(self, uids: Collection[str], deadline: float) -> None:

@@ -2,14 +2,19 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Mapping, Sequence
 
 from cni.attach import moving, namespaces
 from cni.attach.journal import Entry
 from cni.discovery.links import Link
+from dra import logs
+from dra.errors import Problem
 from dra.host import netlink, threads
 from dra.host.machine import Host
 from dra.tasks import Latest
+
+log = logging.getLogger(__name__)
 
 _BREATH_SECONDS = 0.2
 """A pod that may change its links must not be able to keep the agent busy."""
@@ -29,6 +34,12 @@ class LentNics:
 
     async def follow(self, entry: Entry) -> None:
         """Until it is cancelled. It keeps the namespace alive, so cancel it before a detach."""
+        try:
+            await self._follow(entry)
+        except (Problem, OSError) as error:
+            logs.failure(log, f"cannot follow the NICs of claim {entry.record.claim}", error)
+
+    async def _follow(self, entry: Entry) -> None:
         host, lent = self._host, lent_by(entry)
         with contextlib.ExitStack() as stack:
             if not (netns := stack.enter_context(namespaces.held(host, entry.sandbox.netns))):

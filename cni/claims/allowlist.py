@@ -41,6 +41,9 @@ def check(layer: Layer, extra: Extra, *, source: str) -> None:
     _check_keys(layer.runtime_config, _CAPABILITIES, f"{source}: runtimeConfig.")
     for number, plugin in enumerate(layer.plugins):
         where = f"{source}: config.plugins[{number}]."
+        # A second one would run after the one that holds the trusted keys, and undo them.
+        if any(earlier["type"] == plugin["type"] for earlier in layer.plugins[:number]):
+            raise Invalid(f"{where}type: a claim may list {plugin['type']} only once")
         _check_plugin(plugin, MAIN_PLUGINS | CHAINED_PLUGINS, extra, where)
         if plugin.get("ipam"):
             _check_plugin(plugin["ipam"], IPAM_PLUGINS, extra, f"{where}ipam.")

@@ -168,6 +168,9 @@ def _check_chain(interface: Interface, chain: Chain) -> None:
                 f"{where}[{number}].type: {chain.kind} has made the interface already; "
                 f"give {plugin['type']} a request and a config entry of its own"
             )
+    on_parent = interface.network and interface.network.parent
+    if on_parent and chain.main.get("mode") == "passthru" and "mode" in interface.own_keys:
+        raise Invalid(f"{where}[0].mode: passthru takes the network's parent; claim a whole NIC")
     if chain.kind == "vlan" and not chains.ipam_of(chain.main):
         raise Invalid(f"{where}[0].ipam: the vlan plugin needs one; add it")
     if chain.kind in BUILT_IN:

@@ -10,6 +10,7 @@ from cni.config import MIN_BANDWIDTH, Config, Network, NicRule
 from cni.discovery.links import Link, Survey
 from dra.device import Withheld
 
+_STAYING = ("bond", "bridge", "team")
 PARENT_ATTACHMENTS = 256
 """For a network's parent whose rule has no `best-effort`."""
 
@@ -143,7 +144,7 @@ def _nic(
 def _pinned(link: Link, rule: NicRule, network: str | None) -> str:
     reasons = {
         link.host_use: bool(link.host_use),
-        f"a {link.kind} can be a parent but cannot move": link.kind in ("bond", "bridge", "team"),
+        f"it is a {link.kind}, which can be a parent but cannot move": link.kind in _STAYING,
         f"it carries the network {network}": bool(network),
         "it has virtual functions": bool(link.hardware and link.hardware.vfs),
         "the host has a reserve on it": bool(rule.reserve),

@@ -43,7 +43,7 @@ def test_a_claim_that_this_node_cannot_serve_is_told_why(claims, message):
 def test_a_bond_can_be_a_parent_but_cannot_be_claimed_whole():
     bond, rules = Link(1, "eth1", kind="bond", speed=GIGABIT), [{"match": {"name": "eth1"}}]
     assert planned([on_eth1("db", MACVLAN, GIGABIT)], bond, nics=rules)
-    with pytest.raises(Problem, match="a bond can be a parent but cannot move"):
+    with pytest.raises(Problem, match="can be a parent but cannot move"):
         planned([on_eth1("db", MOVE, GIGABIT)], bond, nics=rules)
 
 

@@ -19,6 +19,9 @@ from tests.cni.cluster.examples import (
     waits_for_room,
 )
 
+# Another test's claim for any NIC would take a part of these.
+pytestmark = pytest.mark.exclusive("node1", "node2")
+
 WHOLE = Example("net-whole-nic.yaml", eth1="nx1")
 UPLINK = Example("net-uplink-share.yaml", eth0="nx0")
 POOL = Example("net-address-pool.yaml", eth1="nx3")

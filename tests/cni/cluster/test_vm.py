@@ -4,14 +4,14 @@ import json
 
 import pytest
 
-from lab.programs import wait_for
+from lab.programs import run, wait_for
 from lab.vm import set_cable
 from tests.cni.authoring import entry, request, static
 from tests.cni.cluster.examples import (
     Example,
-    addresses,
     device,
     reaches,
+    statuses,
     together,
     wait_offered,
     waits_for_room,
@@ -26,11 +26,14 @@ PEER = 250
 
 
 @pytest.fixture(scope="module")
-def peer(node1, module_hardware):
-    """Node 1 answers at .250 of each subnet, on the segment that the VM's NICs are on."""
-    module_hardware.nic(node1, "nvpeer")
-    for subnet in (8, 9, 12):
-        node1.run("ip", "address", "add", f"198.19.{subnet}.{PEER}/24", "dev", "nvpeer")
+def peer(kube):
+    """The lab's switch answers at .250 of each subnet."""
+    own = [f"198.19.{subnet}.{PEER}/24" for subnet in (8, 9, 12)]
+    for address in own:
+        run("ip", "address", "replace", address, "dev", "fabric")
+    yield
+    for address in own:
+        run("ip", "address", "delete", address, "dev", "fabric")
 
 
 def link(vm, name):
@@ -105,24 +108,25 @@ def test_a_private_vlan_is_one_pods_and_the_one_that_a_host_uses_is_withheld(
     assert "VID: 101" in ns.exec("second", "cat", "/proc/net/vlan/net1")
 
 
-def test_twenty_pods_share_a_networks_vlan_which_goes_with_the_last(
+def test_twenty_interfaces_share_a_networks_vlan_which_goes_with_the_last(
     kube, ns, vm, config, tagged_peer
 ):
+    """In two pods, since twenty take the emulated machine four minutes."""
     pool = {"ranges": [{"node": "vm", "subnet": "198.19.13.0/24", "include": ["198.19.13.0/27"]}]}
     network = {"name": "tagged", "parent": "eth1", "vlan": 200, "pool": pool}
     config.agents({"networks": [network | {"config": {"type": "macvlan"}}]})
-    ping = f"until ping -c1 -W5 {tagged_peer(200, 13)}; do sleep 1; done; touch /ok; sleep 1d"
+    peer = tagged_peer(200, 13)
     wait_offered(kube, "vm", "tagged")
-    pods = [f"pod{number}" for number in range(20)]
-    for pod in pods:
-        ns.claim(pod, [request("net", "tagged", of="network.drayard.io")])
-        ns.pod(pod, "vm", claims=[pod], command=["sh", "-c", ping])
-    ns.wait_running(*pods)
-    assert len({addresses(ns, pod)[0] for pod in pods}) == 20
-    neighbours = ("ip", "-4", "-n", "tagged", "neighbour")
-    wait_for("all to be heard on the VLAN", lambda: len(vm.run(*neighbours).splitlines()) == 20)
+    for pod in ("one", "two"):
+        ns.claim(pod, [request(f"r{n}", "tagged", of="network.drayard.io") for n in range(10)])
+        ns.pod(pod, "vm", claims=[pod])
+    ns.wait_running("one", "two")
+    found = [each["networkData"] for pod in ("one", "two") for each in statuses(ns, pod)]
+    assert len({data["ips"][0] for data in found}) == 20
     assert vm.run("ip", "-br", "link").count("dray-") == 1
-    ns.delete("pod", *pods)
+    ns.delete("pod", "one")
+    assert reaches(ns, "two", peer)
+    ns.delete("pod", "two")
     assert "dray-" not in vm.run("ip", "-br", "link")
 
 
@@ -158,7 +162,7 @@ def test_a_hosts_bond_is_a_parent_that_cannot_move_and_its_member_is_not_offered
         assert not device(kube, "vm", "eth2")
         ns.claim("whole", [request("nic", "team0")], [entry("nic", {"type": "host-device"})])
         ns.pod("whole", "vm", claims=["whole"])
-        ns.wait_event("whole", "a bond can be a parent but cannot move")
+        ns.wait_event("whole", "can be a parent but cannot move")
         ns.delete("pod", "whole")
         macvlan = entry("nic", {"type": "macvlan", "ipam": static("198.19.12.2")})
         ns.claim("child", [request("nic", "team0", bandwidth="100M")], [macvlan])
