@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import tempfile
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from dra import slices
@@ -44,6 +45,9 @@ def in_background(work):
 async def _agent(node, host):
     async with connect() as kube, asyncio.TaskGroup() as tasks:
         driver, own, pools = node.driver(host, kube), OwnNode(kube, node.name), Latest()
+        node.reconfigure = partial(
+            asyncio.get_running_loop().call_soon_threadsafe, driver.config.set
+        )
         features = Latest(Features((1, 34)))
         publisher = Publisher(kube, driver=driver.name, pools=pools, features=features, node=own)
         for job in (

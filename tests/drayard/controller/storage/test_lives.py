@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 
 import pytest
 
@@ -15,10 +16,15 @@ from lab.programs import attempt, run, wait_for
 from lvm import account
 from tests.drayard.controller.storage.made_up_nodes import in_background
 from tests.faults import Fuse
-from tests.lvm.rig import is_zero, litter
+from tests.lvm.rig import config, is_zero, litter
 from tests.lvm.topolvm import persistent_volume
 
 VOLUMES = "logicalvolumes"
+
+
+def state(kube, name):
+    found = kube.get(VOLUMES, name)
+    return found and (found["spec"]["intent"], found.get("status", {}).get("phase"))
 
 
 def resize(ns, pvc, size):
@@ -112,6 +118,26 @@ def test_a_block_pv_of_topolvms_grows_as_far_as_there_is_room_and_ends_with_its_
     assert node.disks.names() == []
 
 
+def test_a_dropped_class_takes_its_annotations_and_its_slice_and_leaves_its_volumes(site, ns, kube):
+    node = site.add_node("small", 1)
+    site.storage_class()
+    site.pvc("data", "32Mi")
+    site.pod("user", "data")
+    name = site.bound("data")
+
+    def published():
+        annotations = {k: v for k, v in site.annotations(node).items() if k.startswith("capacity.")}
+        sizes = [device["capacity"]["size"]["value"] for device in kube.devices(node=node.name)]
+        return list(annotations.values()), sizes, site.published()
+
+    wait_for("its capacity", lambda: published() == ([str(992 << 20)] * 2, ["992Mi"], ["992Mi"]))
+
+    node.reconfigure(config())
+
+    wait_for("its capacity to go", lambda: published() == ([], [], [None]))
+    assert node.disks.names() == [name]
+
+
 def test_a_controller_that_is_killed_after_every_write_waits_for_topolvm_and_then_does_it_all(
     legacy_site, ns, kube, tmp_path, caplog
 ):
@@ -152,7 +178,16 @@ def test_a_controller_that_is_killed_after_every_write_waits_for_topolvm_and_the
         wait_for_the_kubelets_turn(ns, "data", "16Mi")
         assert node.disks.names() == [name]
         assert is_zero(node.disks.device(f"fast/{name}"))
-        ns.delete("pvc", "data")
+
+        in_use = os.open(node.disks.device(f"fast/{name}"), os.O_RDONLY | os.O_EXCL)
+        try:
+            ns.delete("pvc", "data")
+            wait_for("the removal to fail", lambda: state(kube, name) == ("Remove", "Failed"))
+            kube.patch("pv", name, {"spec": {"persistentVolumeReclaimPolicy": "Retain"}})
+            wait_for("the rescue", lambda: state(kube, name) == ("Keep", "Ready"))
+        finally:
+            os.close(in_use)
+        kube.patch("pv", name, {"spec": {"persistentVolumeReclaimPolicy": "Delete"}})
         wait_for("the PV to go", lambda: not kube.get("pv", name) and not kube.get(VOLUMES, name))
 
     assert node.disks.names() == []
