@@ -17,8 +17,9 @@ from dra.errors import Invalid
 from dra.host.machine import Host
 from dra.kubelet import registration_pb2 as pb
 from drayard.doctor.checks import together
-from drayard.doctor.cluster import STORAGE_DRIVER, TOPOLVM_DOMAINS
+from drayard.doctor.cluster import TOPOLVM_DOMAINS
 from drayard.doctor.runtime import judge_cdi
+from lvm.names import DRIVER as STORAGE_DRIVER
 
 _GET_INFO = pb.DESCRIPTOR.services_by_name["Registration"].methods_by_name["GetInfo"]
 
