@@ -4,7 +4,7 @@ import asyncio
 import gc
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import click
@@ -181,8 +181,8 @@ class _Printer:
 async def _list(kube: Kube, query: _Query, home: str, printer: _Printer) -> None:
     cluster = await load(kube, namespace=home, parts=query.parts, required=query.parts[:1])
     table = query.table(cluster)
-    if query.names and not table.rows:
-        raise Problem(f"there is no {query.kind} {' or '.join(map(repr, query.names))}")
+    if missing := [it for it in query.names if not replace(query, names=[it]).table(cluster).rows]:
+        raise Problem(f"there is no {query.kind} {' or '.join(map(repr, missing))}")
     printer.print(table)
     if not table.rows:
         where = f" in the namespace {home}" if query.kind == "claim" and query.namespace else ""

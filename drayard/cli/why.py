@@ -88,7 +88,8 @@ async def _one(kube: Kube, cluster: Cluster, pod: Pod) -> Explanation:
     except Forbidden:
         if pod.spec.node_name:
             remark = "partial answer: you may not list events, which hold the kubelet's errors"
-            return replace(why(cluster, pod), remarks=(remark,))
+            answer = why(cluster, pod)
+            return replace(answer, remarks=(*answer.remarks, remark))
     return why(cluster, pod, events)
 
 

@@ -99,7 +99,6 @@ class ContainerState(Struct, frozen=True):
 
 
 class ResourceHealth(Struct, frozen=True):
-    resource_id: str = field(default="", name="resourceID")
     health: str = ""
 
 

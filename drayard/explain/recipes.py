@@ -16,11 +16,11 @@ from dra.kube import resources as api
 from dra.slices import RAIL
 from drayard.explain import flags
 from drayard.explain.devices import GPU_DRIVER, NETWORK_DRIVER, STORAGE_DRIVER
+from drayard.explain.fit import MOST_DEVICES
 from drayard.explain.flags import Gpu, Nic, Volume
 from drayard.explain.mistakes import mistakes
 from lvm import parameters as lvm_parameters
 
-_MOST_DEVICES = 32
 _BUILT_IN = ("sriov", "bond", "vxlan")
 
 
@@ -32,8 +32,8 @@ def claim_spec(
     aligned: bool = False,
 ) -> api.ClaimSpec:
     """With `aligned`, each GPU is paired with a copy of the first NIC."""
-    if max(map(len, (gpu, nic, volume))) > _MOST_DEVICES:
-        raise Invalid(f"a claim holds {_MOST_DEVICES} devices at most")
+    if max(map(len, (gpu, nic, volume))) > MOST_DEVICES:
+        raise Invalid(f"a claim holds {MOST_DEVICES} devices at most")
     gpus, nics = list(map(flags.gpu, gpu)), list(map(flags.nic, nic))
     if not (gpus or nics or volume):
         raise Invalid("the claim asks for nothing; give --gpu, --nic or --volume")
@@ -72,8 +72,8 @@ class _Draft:
     def finish(self) -> api.ClaimSpec:
         requests = (*self.requests, *self.ids)
         total = sum(one.exactly.count for one in requests if one.exactly)
-        if total > _MOST_DEVICES:
-            raise Invalid(f"that is {total} devices, and a claim holds {_MOST_DEVICES} at most")
+        if total > MOST_DEVICES:
+            raise Invalid(f"that is {total} devices, and a claim holds {MOST_DEVICES} at most")
         return api.ClaimSpec(api.ClaimDevices(requests, (*self.constraints,), (*self.config,)))
 
     def add_volume(self, name: str, volume: Volume) -> None:

@@ -136,7 +136,11 @@ def _scheduled(cluster: Cluster, pod: Pod, events: Sequence[Event]) -> Explanati
     summary = f"{key} is on {node} and has not started"
     if not reasons:
         summary += "; nothing has reported an error"
-    return Explanation(key, "starting", summary, tuple(dict.fromkeys(reasons)))
+    blind = pod.spec.resource_claims and not cluster.sees("claims", pod.metadata.namespace)
+    remarks = (
+        ("partial answer: you may not list resourceclaims, which hold CNI errors",) if blind else ()
+    )
+    return Explanation(key, "starting", summary, tuple(dict.fromkeys(reasons)), remarks=remarks)
 
 
 def _device_troubles(cluster: Cluster, pod: Pod) -> Iterator[Reason]:

@@ -241,6 +241,12 @@ def test_a_scheduled_pod_gets_the_latest_error_of_its_prepare():
     assert [(one.kind, one.text) for one in answer.reasons] == [("prepare", "ifName is taken")]
 
 
+def test_a_scheduled_pod_whose_claims_are_hidden_gets_an_answer_that_says_so():
+    world = cluster(pod("p", "mine", nodeName="node1"), hidden={"claims": "forbidden"})
+    (remark,) = why(world, world.pods["web/p"]).remarks
+    assert "you may not list resourceclaims" in remark
+
+
 def test_text_from_the_cluster_cannot_steer_the_terminal():
     sly = resource_slice("node1", [device("gpu-0", {"model": "\x1b[2Jt4"})])
     (line,) = said(ask({"gpu": demand("gpu", f'{GPU}.model == "a100"')}, sly))
