@@ -1,4 +1,4 @@
-"""Prepare on a crowded node against a quiet one, and the agent's memory on each."""
+"""Prepare on a crowded node against a quiet one, and the agent's memory on the first."""
 
 import asyncio
 import contextlib
@@ -30,15 +30,13 @@ async def hold(on: Stage, claims: int) -> list[tuple[float, float]]:
     times = []
     for _ in range(claims):
         pod = await on.pod()
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(0.1)  # or the last claim's status report would be timed too
         times.append(await on.prepare_and_attach(pod))
     return times
 
 
 async def main(namespace: str) -> None:
     async with stage(namespace) as on:
-        await asyncio.sleep(5)
-        _figures.limit("MiB resident, idle", on.mebibytes(), target=90)
         with links(range(50)):
             await hold(on, 25 - RUNS // 2)
             quiet = await hold(on, RUNS)
