@@ -14,7 +14,6 @@ from tests.cni.cluster.examples import (
     statuses,
     together,
     wait_offered,
-    waits_for_room,
 )
 
 pytestmark = pytest.mark.exclusive("vm")
@@ -28,7 +27,7 @@ PEER = 250
 @pytest.fixture(scope="module")
 def peer(kube):
     """The lab's switch answers at .250 of each subnet."""
-    own = [f"198.19.{subnet}.{PEER}/24" for subnet in (8, 9, 12)]
+    own = [f"198.19.{subnet}.{PEER}/24" for subnet in (8, 12)]
     for address in own:
         run("ip", "address", "replace", address, "dev", "fabric")
     yield
@@ -176,45 +175,44 @@ def test_a_hosts_bond_is_a_parent_that_cannot_move_and_its_member_is_not_offered
 
 @pytest.fixture
 def with_vfs(kube, ns, vm, config):
-    second = {"nics": [{"match": {"name": "eth2"}, "sriov": {"vfs": 1}}]}
-    config.agents(together(SRIOV.config, second, {"vlans": [{"ids": 300}]}))
-
-    def counts():
-        found = (device(kube, "vm", name) or {"capacity": {}} for name in ("eth1", "eth2"))
-        return [one["capacity"].get("vfs", {}).get("value") for one in found]
+    def count():
+        return (device(kube, "vm", "eth1") or {"capacity": {}})["capacity"].get("vfs", {})
 
     try:
-        wait_for("the VFs to be made", lambda: counts() == ["2", "1"])
+        config.agents(together(SRIOV.config, {"vlans": [{"ids": 300}]}))
+        wait_for("the VFs to be made", lambda: count().get("value") == "2")
         yield
     finally:
         ns.empty()
         config.undo()
-        vm.sh("for nic in eth1 eth2; do echo 0 >/sys/class/net/$nic/device/sriov_numvfs; done")
+        vm.sh("echo 0 >/sys/class/net/eth1/device/sriov_numvfs")
 
 
-def test_each_share_of_an_sriov_nic_gets_a_vf_that_is_set_and_later_reset(ns, vm, peer, with_vfs):
+def test_a_share_of_an_sriov_nic_gets_a_vf_that_is_set_and_later_reset(ns, vm, with_vfs):
+    """One VF and no traffic: before 10.0.6, QEMU does not map these VFs' registers.
+
+    So none gets a carrier, and each call of its driver spins until it times out.
+    """
+
     def settings():
         vfs = link(vm, "eth1")["vfinfo_list"]
-        return [(f["address"], f["rate"]["max_tx"], f["vlan_list"][0].get("vlan")) for f in vfs]
+        return {
+            (vf["address"] == mac, vf["rate"]["max_tx"], vf["vlan_list"][0].get("vlan"))
+            for vf in vfs
+        }
 
-    names = set(vm.run("ls", "/sys/class/net").split())
-    SRIOV.start(ns, "single", "vm", 1)
-    requests = [request(n, "eth[12]", of="sriov.drayard.io", bandwidth="200M") for n in "ab"]
-    bond = entry("a b", {"type": "bond", "ipam": static("198.19.9.2")})
-    distinct = {"distinctAttribute": "cni.dra.networking.x-k8s.io/name"}
-    ns.claim("bonded", requests, [bond], [distinct])
-    ns.pod("bonded", "vm", claims=["bonded"])
-    ns.wait_running("single", "bonded")
-    assert ns.exec("single", "cat", "/sys/class/net/net1/address").strip() == "02:00:00:00:09:01"
-    assert ("02:00:00:00:09:01", 100, None) in settings()
-    assert reaches(ns, "single", f"198.19.9.{PEER}")
-    assert reaches(ns, "bonded", f"198.19.9.{PEER}")
-    vlan = {"name": "id", "exactly": {"deviceClassName": "vlan.drayard.io"}}
-    vf = request("vf", "eth1", of="sriov.drayard.io", bandwidth="300M")
-    ns.claim("next", [vf, vlan], [entry("vf id", {"type": "sriov"})])
-    ns.pod("next", "vm", claims=["next"])
-    waits_for_room(ns, "next", held_by="single")
-    assert (300, 300) in [one[1:] for one in settings()]
-    ns.delete("pod", "next", "bonded")
-    assert settings() == [("00:00:00:00:00:00", 0, None)] * 2
-    assert set(vm.run("ls", "/sys/class/net").split()) == names
+    mac, names = "02:00:00:00:09:01", set(vm.run("sh", "-c", "ls -d /sys/class/net/eth*").split())
+    an_id = "      - {name: id, exactly: {deviceClassName: vlan.drayard.io}}\n"
+    tagged = {
+        "    config:\n      - requests: [vf]": f"{an_id}    config:\n      - requests: [vf, id]"
+    }
+    ns.wait_running(SRIOV.start(ns, "first", "vm", 1, tagged))
+    assert ns.exec("first", "cat", "/sys/class/net/net1/address").strip() == mac
+    assert settings() == {(True, 100, 300), (False, 0, None)}
+    assert "cannot allocate" in ns.wait_unschedulable(
+        SRIOV.start(ns, "big", "vm", 2, {"100M": "1G"})
+    )
+    ns.delete("pod", "big")
+    ns.delete("pod", "first")
+    assert settings() == {(False, 0, None)}
+    assert set(vm.run("sh", "-c", "ls -d /sys/class/net/eth*").split()) == names
