@@ -28,19 +28,21 @@ class Tree:
         """The host's own name for `path`, with links followed but never out of its root."""
         if self._is_direct(path):
             return PurePosixPath(os.path.realpath(path))
-        done, ahead, links = PurePosixPath("/"), list(reversed(PurePosixPath(path).parts)), 0
+        # Text and not Path objects, which would cost more than the system calls do.
+        done, ahead, links = "", os.fspath(path).split("/")[::-1], 0
         while ahead and links < _MAX_LINKS:
             part = ahead.pop()
-            done = done.parent if part == ".." else done / part.replace("//", "/")
-            if done == done.parent:
-                continue  # /proc/1/root is itself a link, to "/"
-            try:
-                target = (self._root / done.relative_to("/")).readlink()
-            except OSError:
-                continue
-            done, links = done.parent, links + 1
-            ahead += reversed(target.parts)
-        return done if not ahead else PurePosixPath("/dev/null/too-many-links")
+            if part == "..":
+                done = done.rpartition("/")[0]
+            elif part not in ("", "."):
+                try:
+                    target = os.readlink(f"{self._root}{done}/{part}")  # noqa: PTH115
+                except OSError:
+                    done = f"{done}/{part}"
+                else:
+                    done, links = "" if target.startswith("/") else done, links + 1
+                    ahead += reversed(target.split("/"))
+        return PurePosixPath("/dev/null/too-many-links" if ahead else done or "/")
 
     def exists(self, path: HostPath) -> bool:
         return os.access(self.path(path), os.F_OK)

@@ -30,9 +30,11 @@ class Health:
     ) -> AsyncIterator[pb.Report]:
         driver = self._driver
         await driver.inventory.get()
+        last = pb.Report()
         async for _ in Changes(driver.inventory, driver.ledger, every=_RESEND_SECONDS):
-            yield self._report()
-            await asyncio.sleep(_PAUSE_SECONDS)  # a burst of prepares makes one report
+            if driver.ledger.records or last.devices:
+                yield (last := self._report())
+                await asyncio.sleep(_PAUSE_SECONDS)  # a burst of prepares makes one report
 
     def _report(self) -> pb.Report:
         held = {
