@@ -3,6 +3,7 @@
 import contextlib
 import re
 import secrets
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 from urllib.parse import quote
@@ -15,6 +16,7 @@ from lab.programs import CommandFailed, LabError, T, Word, attempt, wait_for
 
 EXAMPLES = layout.CHECKOUT / "deploy" / "examples"
 PATIENCE = 300
+_NUDGE_SECONDS = 15
 # The scheduler also refuses a pod for a moment while its claims are being made.
 _TOO_EARLY = re.compile("not created yet|could not find ResourceClaim|resourceclaim.* not found")
 
@@ -159,9 +161,18 @@ class Namespace:
         except LabError as error:
             raise LabError("\n  ".join([str(error), *self.events(name)[-6:]])) from None
 
+    def nudge(self, pod: str, *, every: int) -> None:
+        """After a failed prepare the kubelet waits a minute or more, unless the pod changes."""
+        beat = {"lab.drayard.io/nudged": str(int(time.time()) // every)}
+        self.patch("pod", pod, {"metadata": {"annotations": beat}})
+
     def wait_running(self, *pods: str) -> Object:
+        impatient = time.monotonic() + _NUDGE_SECONDS
+
         def running(pod: Object) -> Object | None:
             status = pod["status"]
+            if time.monotonic() > impatient and status["phase"] == "Pending":
+                self.nudge(pod["metadata"]["name"], every=_NUDGE_SECONDS)
             if status["phase"] in ("Succeeded", "Failed"):
                 raise LabError(f"pod {pod['metadata']['name']} has ended: {status['phase']}")
             states = [each["state"] for each in status.get("containerStatuses", ())]

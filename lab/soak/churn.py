@@ -15,7 +15,7 @@ from lab.namespace import Namespace
 from lab.programs import wait_for
 from lab.soak.workload import STARTED_BARE, Kind, exit_status
 
-_NUDGE_SECONDS = 10
+_NUDGE_SECONDS = 6
 
 
 class Churn:
@@ -25,7 +25,7 @@ class Churn:
         self._plan = plan
         self._random = random.Random(seed)
         self._numbers = itertools.count()
-        self._nudged: dict[str, float] = {}
+        self._first_seen: dict[str, float] = {}
         self._counted: set[str] = set()
         self._creating = True
         self._job: Future[None]
@@ -103,8 +103,6 @@ class Churn:
         self._ns.delete("pod", name, wait=False)
 
     def _nudge(self, name: str) -> None:
-        """After a failed prepare the kubelet waits a minute or more, unless the pod changes."""
         now = time.monotonic()
-        if now - self._nudged.setdefault(name, now) > _NUDGE_SECONDS:
-            self._nudged[name] = now
-            self._ns.patch("pod", name, {"metadata": {"annotations": {"nudged": str(now)}}})
+        if now - self._first_seen.setdefault(name, now) > _NUDGE_SECONDS:
+            self._ns.nudge(name, every=_NUDGE_SECONDS)

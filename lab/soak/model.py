@@ -112,9 +112,7 @@ class Model:
             raise RuntimeError(f"{failed} failed after {self.history}:\n{self._ns.describe()}")
         for name in pods:
             if pods[name] == "Pending" and name in self._addresses:
-                # After a failed prepare the kubelet waits a minute, unless the pod changes.
-                nudge = {"nudged": str(int(time.time()) // 3)}
-                self._ns.patch("pod", name, {"metadata": {"annotations": nudge}})
+                self._ns.nudge(name, every=3)
         assert pods == dict.fromkeys(self._addresses, "Running"), pods
         claims = {one["metadata"]["uid"] for name in pods for one in self._ns.claims_of(name)}
         assert workload.recorded(self._node) == claims, "the ledger differs"
