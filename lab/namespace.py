@@ -203,7 +203,11 @@ class Namespace:
         return [event.get("message", "") for event in found]
 
     def wait_event(self, name: str, pattern: str) -> str:
+        impatient = time.monotonic() + _NUDGE_SECONDS
+
         def matching() -> str:
+            if time.monotonic() > impatient and self.get("pod", name):
+                self.nudge(name, every=_NUDGE_SECONDS)
             messages = self.events(name)
             found = [message for message in messages if re.search(pattern, message)]
             assert found, f"it has {messages}"

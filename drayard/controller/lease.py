@@ -96,6 +96,7 @@ class Election:
     async def _write(self) -> bool:
         lease = await self._kube.find(LEASES, NAME, namespace=self._namespace)
         # The holder of a deleted Lease leads until it looks again, so its term is waited out too.
+        # A replica that starts just then cannot know of it, and overlaps it for one pause.
         self._observe(lease or self._seen)
         held = self._seen.spec if self._seen else LeaseSpec()
         ends = self._seen_at + held.lease_duration_seconds

@@ -71,6 +71,21 @@ def test_an_agent_that_comes_back_disturbs_no_pod_and_clears_up_whatever_it_miss
     workload.wait_until_clean(node2)
 
 
+def test_nics_go_on_while_lvm_hangs(ns, node2):
+    config = workload.NETWORKS | {
+        "nics": [{"match": {"name": "eth2"}, "bandwidth": "1G"}],
+        "lvm-command-prefix": ["sh", "-c", "exec sleep 60"],
+    }
+    with Agent(node2).bare(config=config) as agent:
+        start(ns, "pod")
+        ns.wait_running("pod")
+        assert "198.19.240." in interface(ns, "pod")
+        reports = {"step": "lvm-report"}
+        ended = agent.metric("drayard_host_step_seconds_count", **reports)
+        assert ended == agent.metric("drayard_host_step_errors_total", **reports)
+        assert agent.metric("drayard_ready", driver="gpu.drayard.io") == 1
+
+
 def test_the_audit_names_a_leak(node2):
     leak = f"/var/run/cdi/{DRIVER}-claim_nobodys.json"
     with Agent(node2).stopped():

@@ -5,6 +5,7 @@ import pytest
 from dra.kube.client import connect
 from dra.kube.errors import Unavailable
 from drayard.controller.lease import LEASES, NAME, Election
+from tests.dra.rig import until
 
 
 class Candidate:
@@ -13,12 +14,13 @@ class Candidate:
     def __init__(self, name, namespace, leaders):
         self.name, self.leaders = name, leaders
         self.overlapped = False
+        self.election = None
         self.task = asyncio.create_task(self._run(namespace))
 
     async def _run(self, namespace):
         async with connect() as self.kube:
-            election = Election(self.kube, namespace=namespace, identity=self.name, seconds=3)
-            await election.run(self._lead)
+            self.election = Election(self.kube, namespace=namespace, identity=self.name, seconds=3)
+            await self.election.run(self._lead)
 
     async def _lead(self):
         self.overlapped |= bool(self.leaders)
@@ -63,10 +65,11 @@ async def test_a_leader_that_is_cut_off_stops_before_the_other_starts(candidates
     assert await leader_among(candidates) is first
 
 
-async def test_deleting_the_lease_never_makes_two_leaders(candidates, ns):
+async def test_a_replica_that_has_seen_the_lease_does_not_take_its_deletion_for_a_release(
+    candidates, ns
+):
     first = await leader_among(candidates)
+    await until(lambda: all(one.election and one.election._seen for one in candidates))
     await first.kube.delete(LEASES, NAME, namespace=ns.name)
-    async with asyncio.timeout(120):
-        while not await first.kube.find(LEASES, NAME, namespace=ns.name):  # noqa: ASYNC110
-            await asyncio.sleep(0.1)
+    await until(lambda: first.kube.find(LEASES, NAME, namespace=ns.name))
     assert len((await leader_among(candidates)).leaders) == 1
