@@ -66,7 +66,7 @@ class NetworkDriver(Driver[Config, Plan]):
             pods=pods,
             reports=self._reports,
         )
-        self.doorman = Doorman(self.attacher, pods, self.journal)
+        self.doorman = Doorman(self.attacher, pods, self.journal, self._reports)
         self.nri = Plugin(self._settings, self.doorman)
 
     @classmethod

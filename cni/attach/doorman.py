@@ -8,30 +8,39 @@ from cni.attach import gate
 from cni.attach.attacher import Attacher
 from cni.attach.journal import Journal
 from cni.attach.pods import Pods
+from cni.attach.reports import Reports
 from cni.nri.sandbox import Sandbox
 from dra.claim import Claim
 from dra.errors import Problem
 
 
 class Doorman:
-    def __init__(self, attacher: Attacher, pods: Pods, journal: Journal) -> None:
+    def __init__(self, attacher: Attacher, pods: Pods, journal: Journal, reports: Reports) -> None:
         self._attacher = attacher
         self._pods = pods
         self._journal = journal
+        self._reports = reports
 
     def synchronized(self, sandboxes: Sequence[Sandbox]) -> None:
         self._pods.replace(sandboxes)
         self._attacher.wake_all()
 
     async def started(self, sandbox: Sandbox, patience: float) -> None:
-        """An attach that outlasts our patience goes on behind the gate."""
+        """An attach that fails, or outlasts our patience, goes on behind the gate.
+
+        The sandbox is never refused. containerd 2.1 leaves a refused one running, and cannot
+        start again once the kubelet's retry has made a second of the same name.
+        """
         deadline = _after(patience)
         self._pods.add(sandbox)
         if not self._pods.claims_of(sandbox):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(patience / 2):
                     await self._pods.ask_about_newcomer(sandbox)
-        await self._admit(sandbox, self._pods.claims_of(sandbox), deadline)
+        try:
+            await self._admit(sandbox, self._pods.claims_of(sandbox), deadline)
+        except Problem as problem:
+            self._reports.held_back(sandbox, str(problem))
 
     async def stopped(self, sandbox: Sandbox, patience: float) -> None:
         self._pods.remove(sandbox)

@@ -27,6 +27,7 @@ class Reports:
         self._added = Signal()
         self._due: dict[str, tuple[Claim, list[api.DeviceStatus], Sandbox, str]] = {}
         self._last: dict[str, object] = {}
+        self._warnings: dict[Sandbox, str] = {}
 
     def attached(self, entry: Entry) -> None:
         devices = []
@@ -42,6 +43,11 @@ class Reports:
         ready = _ready("False", FAILED, reason[:2000])
         self._add(claim, [_status(one, ready, None) for one in claim.allocations], sandbox, reason)
 
+    def held_back(self, sandbox: Sandbox, reason: str) -> None:
+        """The runtime itself would only say that a CDI device is unresolvable."""
+        self._warnings[sandbox] = reason
+        self._added.fire()
+
     def forget(self, uid: str) -> None:
         self._due.pop(uid, None)
         self._last.pop(uid, None)
@@ -50,12 +56,13 @@ class Reports:
         changes, backoff = Changes(self._added), Backoff()
         while True:
             await anext(changes)
+            while self._warnings:
+                await self._warn(*self._warnings.popitem())
             while self._due:
                 uid = next(iter(self._due))
                 claim, devices, sandbox, failure = report = self._due.pop(uid)
                 if failure:
-                    pod = Metadata(sandbox.name, namespace=sandbox.namespace, uid=sandbox.pod_uid)
-                    await self._context.events.send(PODS, pod, FAILED, f"claim {claim}: {failure}")
+                    await self._warn(sandbox, f"claim {claim}: {failure}")
                 try:
                     await status.report(self._context.kube, DRIVER, claim, devices)
                     backoff.reset()
@@ -65,6 +72,10 @@ class Reports:
                     await backoff.pause()
                 except ApiError as error:
                     log.warning("cannot write the status of claim %s: %s", claim, error)
+
+    async def _warn(self, sandbox: Sandbox, message: str) -> None:
+        pod = Metadata(sandbox.name, namespace=sandbox.namespace, uid=sandbox.pod_uid)
+        await self._context.events.send(PODS, pod, FAILED, message)
 
     def _add(
         self, claim: Claim, devices: list[api.DeviceStatus], sandbox: Sandbox, failure: str

@@ -9,6 +9,7 @@ from cni.config import Config
 from cni.driver import NetworkDriver
 from cni.nri.sandbox import Sandbox
 from dra.driver import Context, Folders
+from dra.errors import Problem
 from dra.host.machine import Host
 from dra.kube.objects import Metadata, Node
 from dra.ledger import Record
@@ -101,8 +102,16 @@ class Rig:
     async def start(self, claim):
         await self.prepare(claim)
         sandbox = self.new_sandbox(claim.pods[0].name)
-        await self.driver.doorman.started(sandbox, PATIENCE)
+        await self.run(sandbox)
         return sandbox
+
+    async def run(self, sandbox):
+        """As the runtime does. Only the container may be refused, never the sandbox."""
+        try:
+            await self.driver.doorman.started(sandbox, PATIENCE)
+        except Problem as problem:
+            raise AssertionError(f"the sandbox was refused: {problem}") from problem
+        await self.driver.doorman.creating(sandbox, [], PATIENCE)
 
     async def stop(self, sandbox):
         await self.driver.doorman.stopped(sandbox, PATIENCE)

@@ -102,22 +102,22 @@ async def test_a_slow_plugin_holds_back_its_own_pod_and_no_other(machine, spied,
 
 
 async def test_a_link_of_the_same_name_that_another_made_is_left_alone(machine):
-    async with machine.running() as driver:
+    async with machine.running():
         await machine.prepare(leased(machine))
         sandbox = machine.new_sandbox("db")
         run("ip", "-n", sandbox.id, "link", "add", "net1", "type", "bridge")
         with pytest.raises(Problem, match="ifName: the pod already has an interface net1"):
-            await driver.doorman.started(sandbox, PATIENCE)
+            await machine.run(sandbox)
         await machine.stop(sandbox)
     assert "net1" in links(sandbox)
 
 
 async def test_a_nic_that_the_host_takes_into_use_after_prepare_does_not_move(machine):
-    async with machine.running() as driver:
+    async with machine.running():
         await machine.prepare(leased(machine, kind="host-device", bandwidth=WHOLE))
         run("ip", "route", "add", "default", "dev", "nic0")
         with pytest.raises(Problem, match="cannot move into the pod, since it carries the host's"):
-            await driver.doorman.started(machine.new_sandbox("db"), PATIENCE)
+            await machine.run(machine.new_sandbox("db"))
     assert "UP" in links()["nic0"]["flags"]
 
 
