@@ -30,6 +30,7 @@ def boot(*, install: bool) -> None:
         start_new_session=True,
     )
     controlplane.wait_until_ready()
+    controlplane.let_nodes_read_claims()
     for name in layout.NAMESPACE_NODES:
         nodes.start_in_namespaces(machine(name), store, groups)
     sync.stage_checkout()

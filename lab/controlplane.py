@@ -182,3 +182,14 @@ def outage() -> Iterator[None]:
             yield
     finally:
         wait_until_ready()
+
+
+def let_nodes_read_claims() -> None:
+    """On one busy machine, a kubelet often hears of a pod before the Node authorizer does.
+
+    Its read of the pod's claim is then refused, and it waits a minute before it tries again.
+    """
+    name = "lab-nodes-read-claims"
+    run("kubectl", "create", "clusterrole", name, "--verb=get", "--resource=resourceclaims")
+    binding = ("clusterrolebinding", name, f"--clusterrole={name}", "--group=system:nodes")
+    run("kubectl", "create", *binding)
