@@ -215,10 +215,10 @@ def test_the_first_designs_claim_works_with_its_master_key(ns):
     plugins = [{"type": "host-device", "master": "nx1"}]
     config = {"cniVersion": "1.0.0", "name": "host-device-nx1", "plugins": plugins}
     requests = [{"name": "nic", "exactly": exactly | {"selectors": [selector]}}]
-    ns.claim("seed", requests, [entry("nic", config, ifName="net1")])
-    ns.pod("seed", "node1", claims=["seed"])
-    ns.wait_running("seed")
-    assert ns.exec("seed", "cat", "/sys/class/net/net1/ifalias").strip() == "nx1"
+    ns.claim("first-form", requests, [entry("nic", config, ifName="net1")])
+    ns.pod("first-form", "node1", claims=["first-form"])
+    ns.wait_running("first-form")
+    assert ns.exec("first-form", "cat", "/sys/class/net/net1/ifalias").strip() == "nx1"
 
 
 def test_pods_that_cannot_have_their_interface_are_told_why(ns):
