@@ -1,27 +1,31 @@
 """The controller's start with 1,000 synthetic nodes against 100, and an agent's traffic."""
 
 import asyncio
-import statistics
+import time
 
 from dra.kube.client import Kube, connect
 from dra.kube.objects import NODES
 from lab import locks
-from lab.agents import Agent, Controller
+from lab.agents import Agent, Controller, Probed
 from lab.bench import _figures
+from lab.programs import wait_for
 
 SIZES = (100, 1000)
 _LABEL = "lab.drayard.io/synthetic"
 
 
 def cost_of_a_start() -> tuple[float, float]:
-    """A replica's seconds of CPU until it is ready, and its MiB."""
+    """The leader's seconds of CPU, and its MiB, a little after it has begun to reconcile."""
     controller = Controller()
     controller.restart()
-    names = ("process_cpu_seconds_total", "process_resident_memory_bytes")
-    seconds, size = (
-        statistics.mean(one.metric(name) for one in controller.replicas()) for name in names
-    )
-    return seconds, size / 2**20
+
+    def leading() -> list[Probed]:
+        return [one for one in controller.replicas() if one.metric("drayard_controller_leader")]
+
+    (leader,) = wait_for("a leader", leading)
+    time.sleep(3)
+    size = leader.metric("process_resident_memory_bytes")
+    return leader.metric("process_cpu_seconds_total"), size / 2**20
 
 
 async def add_node(kube: Kube, number: int, annotations: dict[str, str]) -> None:
