@@ -19,7 +19,8 @@ from lab.soak import workload
 from lab.soak.churn import Churn
 from lab.soak.mishaps import Mishaps
 
-PLAN = {"node1": (workload.NIC, 6), "node2": (workload.NIC, 8), layout.VM: (workload.EVERYTHING, 1)}
+# More pods at a time would starve the VM on a machine with two cores.
+PLAN = {"node1": (workload.NIC, 1), "node2": (workload.NIC, 3), layout.VM: (workload.EVERYTHING, 1)}
 _GAUGES = {
     "process_resident_memory_bytes": ("MiB", 1 << 20, 3),
     "process_open_fds": ("files", 1, 8),
