@@ -87,10 +87,18 @@ def exit_status(pod: Object) -> int | None:
 def audit(node: Machine) -> list[str]:
     """What `drayard doctor --audit` finds wrong, whether or not an agent is running."""
     config = (Kube().get("configmap", "drayard-agent", NAMESPACE) or {})["data"]["config.yaml"]
+    node.write("/run/audit.yaml", config)
     result = node.attempt(
-        *(sys.executable, "-m", "drayard", "doctor", "--audit", "-ojson", "--config=/dev/stdin"),
+        *(
+            sys.executable,
+            "-m",
+            "drayard",
+            "doctor",
+            "--audit",
+            "-ojson",
+            "--config=/run/audit.yaml",
+        ),
         *(f"--kubeconfig={layout.KUBECONFIG}", f"--node-name={node.name}"),
-        stdin=config,
     )
     assert result.stdout, result.stderr
     return [one["detail"] for one in json.loads(result.stdout)["items"] if one["status"] != "ok"]
