@@ -14,15 +14,7 @@ from drayard.cli import node_options, options
 
 @click.command("agent")
 @node_options.node
-@click.option(
-    "--listen",
-    default="127.0.0.1:9470",
-    envvar="DRAYARD_LISTEN",
-    metavar="ADDRESS",
-    show_default=True,
-    show_envvar=True,
-    help="Where to serve /metrics, /healthz and /readyz.",
-)
+@node_options.listen("Where to serve /metrics, /healthz and /readyz.")
 @options.cluster
 @options.logging
 def command(

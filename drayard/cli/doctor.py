@@ -26,15 +26,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": None
     help="Instead, list what this node has leaked or handed out twice.",
 )
 @node_options.node
-@click.option(
-    "--listen",
-    default="127.0.0.1:9470",
-    envvar="DRAYARD_LISTEN",
-    metavar="ADDRESS",
-    show_default=True,
-    show_envvar=True,
-    help="Where this node's agent serves /readyz.",
-)
+@node_options.listen("Where this node's agent serves /readyz.")
 @options.cluster
 @options.output("json", "yaml")
 def command(

@@ -47,5 +47,12 @@ def node(function: F) -> F:
     )(function)
 
 
+def listen(text: str) -> Callable[[F], F]:
+    """Adds `listen`: where the agent serves its probes, and so where `doctor` asks."""
+    return _option(
+        "--listen", default="127.0.0.1:9470", metavar="ADDRESS", show_default=True, help=text
+    )
+
+
 def folders(kubelet_dir: Path, state_dir: Path, cdi_dir: Path) -> Folders:
     return Folders(kubelet_dir.absolute(), state_dir.absolute(), cdi_dir.absolute())
