@@ -35,17 +35,17 @@ def mirror() -> str:
 
 
 @contextmanager
-def _apt(*suites: str) -> Iterator[list[str]]:
-    """Options that show apt these suites and leave the machine's own sources and lists alone."""
+def _apt(suite: str) -> Iterator[list[str]]:
+    """Options that show apt this suite alone, with nothing installed."""
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "lists", "partial").mkdir(parents=True)
-        Path(scratch, "sources.list").write_text(
-            "".join(f"deb [signed-by={KEYRING}] {mirror()} {suite} main\n" for suite in suites)
-        )
+        source = f"deb [signed-by={KEYRING}] {mirror()} {suite} main\n"
+        Path(scratch, "sources.list").write_text(source)
         settings = {
             "Dir::Etc::SourceList": f"{scratch}/sources.list",
             "Dir::Etc::SourceParts": "-",
             "Dir::State::Lists": f"{scratch}/lists",
+            "Dir::State::Status": "/dev/null",
             "Dir::Cache": scratch,
             "APT::Sandbox::User": "root",
             "Acquire::Languages": "none",
@@ -56,54 +56,39 @@ def _apt(*suites: str) -> Iterator[list[str]]:
         yield options
 
 
-def _version(package: str) -> str | None:
-    state = attempt("dpkg-query", "-W", "-f", "${db:Status-Status} ${Version}", package).stdout
-    return state.split()[1] if state.startswith("installed ") else None
+def _is_installed(package: str) -> bool:
+    return attempt("dpkg-query", "-W", "-f", "${db:Status-Status}", package).stdout == "installed"
 
 
 def install(packages: Sequence[str]) -> None:
-    missing = [package for package in packages if not _version(package)]
+    missing = [package for package in packages if not _is_installed(package)]
     if missing:
         say(f"installing with apt: {' '.join(missing)}")
         # A source that is down matters only if the packages come from it, and then install says so.
         attempt("apt-get", "update")
-        _install(*missing)
-
-
-def install_at_least(package: str, version: str) -> None:
-    """Install a package, from the backports where the release's own is too old."""
-
-    def new_enough() -> bool:
-        found = _version(package) or "0"
-        return attempt("dpkg", "--compare-versions", found, "ge", version).returncode == 0
-
-    if new_enough():
-        return
-    suite = release()
-    if suite != "bookworm":
-        install([package])
-        return
-    say(f"installing with apt, from {suite}-backports: {package}")
-    with _apt(suite, f"{suite}-updates", f"{suite}-backports") as options:
-        _install(*options, "-t", f"{suite}-backports", package)
-
-
-def _install(*arguments: str) -> None:
-    environment = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
-    quick = "-oDpkg::Options::=--force-unsafe-io"
-    run("apt-get", "install", "-y", "--no-install-recommends", quick, *arguments, env=environment)
+        environment = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+        options = ("-y", "--no-install-recommends", "-oDpkg::Options::=--force-unsafe-io")
+        run("apt-get", "install", *options, *missing, env=environment)
 
 
 def unpack(suite: str, packages: Sequence[str], into: Path) -> None:
-    """Unpack packages without installing them. `NAME>` stands for what NAME depends on."""
+    """Unpack packages without installing them.
+
+    `NAME>` stands for the first package that NAME depends on, and `NAME+` for NAME and all of them.
+    """
     with _apt(suite) as options, tempfile.TemporaryDirectory() as downloads:
-        names = [_first_dependency(p[:-1], options) if p.endswith(">") else p for p in packages]
-        say(f"unpacking from Debian {suite} into {into}: {' '.join(names)}")
+        say(f"unpacking from Debian {suite} into {into}: {' '.join(packages)}")
+        names = [name for package in packages for name in _resolve(package, options)]
         run("apt-get", *options, "download", *names, cwd=downloads)
         for archive in Path(downloads).glob("*.deb"):
             run("dpkg", "-x", archive, into)
 
 
-def _first_dependency(package: str, options: Sequence[str]) -> str:
-    words = run("apt-cache", *options, "-oDir::State::Status=/dev/null", "depends", package).split()
-    return words[words.index("Depends:") + 1]
+def _resolve(package: str, options: Sequence[str]) -> list[str]:
+    if package.endswith(">"):
+        words = run("apt-cache", *options, "depends", package[:-1]).split()
+        return [words[words.index("Depends:") + 1]]
+    if package.endswith("+"):
+        steps = run("apt-get", *options, "install", "-s", "--no-install-recommends", package[:-1])
+        return [step.split()[1] for step in steps.splitlines() if step.startswith("Inst ")]
+    return [package]

@@ -25,6 +25,7 @@ TESTING = CACHE / "forky"
 PROMETHEUS = CACHE / "prometheus"
 WHEELS = CACHE / "wheels"
 UDEV = CACHE / "udev"
+QEMU = CACHE / "qemu"
 CNI_PLUGINS = TESTING / "usr/lib/cni"
 
 
@@ -60,7 +61,8 @@ def install_without_root() -> None:
 
 def _system(packages: Sequence[str]) -> None:
     debian.install(packages)
-    debian.install_at_least("qemu-system-x86", "1:8")  # the first that emulates SR-IOV
+    # Before 10.0.6, which Debian 12 has not, a virtual function gets no carrier.
+    _unpack(QEMU, "trixie", "qemu-system-x86+")
 
 
 def _unpack(folder: Path, suite: str, *packages: str) -> None:

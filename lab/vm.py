@@ -40,7 +40,8 @@ def define(store: Path) -> None:
     ]
     QEMU.define(
         [
-            *("qemu-system-x86_64", "-M", "q35", "-accel", "tcg", "-smp", "2,sockets=2"),
+            *_qemu(),
+            *("-M", "q35", "-accel", "tcg", "-smp", "2,sockets=2"),
             *("-m", "4G", "-nodefaults", "-display", "none", "-no-reboot"),
             *("-qmp", f"unix:{MONITOR},server=on,wait=off"),
             *("-serial", f"file:{CONSOLE}", "-append", " ".join(options)),
@@ -56,6 +57,17 @@ def define(store: Path) -> None:
             *_pcie_root(1),
         ]
     )
+
+
+def _qemu() -> list[Word]:
+    """It is from another release of Debian, so it runs on that one's libraries."""
+    usr = tools.QEMU / "usr"
+    libraries = usr / "lib/x86_64-linux-gnu"
+    return [
+        *("env", f"QEMU_MODULE_DIR={libraries}/qemu"),
+        *(libraries / "ld-linux-x86-64.so.2", "--library-path", libraries),
+        *(usr / "bin/qemu-system-x86_64", "-L", usr / "share/qemu", "-L", usr / "share/seabios"),
+    ]
 
 
 def _share(tag: str, path: Word, access: str) -> list[str]:
