@@ -25,7 +25,7 @@ AT_BOOT = (
 # The kernel loads these when they are first used.
 ON_DEMAND = (
     *("8021q", "bonding", "ipvlan", "vxlan", "dummy", "rdma_rxe", "ib_uverbs"),
-    *("ifb", "sch_tbf", "sch_htb", "sch_ingress", "cls_u32", "act_mirred"),
+    *("ifb", "sch_tbf", "sch_ingress", "cls_u32", "act_mirred"),
 )
 
 

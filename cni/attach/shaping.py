@@ -1,19 +1,41 @@
 """Holding a link in a pod to its share, in both directions.
 
-Only what is sent can be queued, so what arrives is first sent through an ifb link.
+Only what is sent can be queued, so what arrives is first sent through an ifb link. Nearly every pod
+waits for this, and pyroute2 would take as long as the CNI plugin, so the messages are packed here.
+Their names are those of the kernel's headers.
 """
 
 import socket
+import struct
 
 from dra.device import digest
 from dra.host import netlink
 from dra.host.machine import Host
+from dra.host.netlink import attribute
 
-_ROOT, _CLASS, _INGRESS = 0x10000, 0x10001, 0xFFFF0000
-_ALL_PROTOCOLS = 0x0003
 _BURST_SECONDS = 0.01
 _MIN_BURST_BYTES = 96 << 10  # tbf must otherwise cut up the 64 KiB packets of segment offload
 _QUEUE_SECONDS = 0.05
+_U32_MAX = 2**32 - 1
+
+_IFINFOMSG = struct.Struct("4xiII")  # index, flags, which flags to change
+_IFF_UP = 1
+_IFLA_IFNAME, _IFLA_TXQLEN, _IFLA_LINKINFO, _IFLA_INFO_KIND = 3, 13, 18, 1
+
+_TCMSG = struct.Struct("4xiIII")  # index, handle, parent, a filter's priority and protocol
+_TC_H_ROOT, _TC_H_INGRESS = 0xFFFFFFFF, 0xFFFFFFF1
+_ROOT_HANDLE, _INGRESS_HANDLE = 0x10000, 0xFFFF0000
+_TCA_KIND, _TCA_OPTIONS = 1, 2
+
+_TC_TBF_QOPT = struct.Struct("xB6xI12xI8x")  # link layer, rate, limit
+_TC_LINKLAYER_ETHERNET = 1
+_TCA_TBF_PARMS, _TCA_TBF_RATE64, _TCA_TBF_BURST = 1, 4, 6
+
+_ETH_P_ALL = 3
+_TCA_U32_SEL, _TCA_U32_ACT = 5, 7
+_EVERY_PACKET = struct.pack("BxB29x", 1, 1)  # a tc_u32_sel: terminal, with one key of no bits
+_TC_MIRRED = struct.Struct("8xi8xiI")  # verdict, direction, the other link
+_TC_ACT_STOLEN, _TCA_EGRESS_REDIR, _TCA_MIRRED_PARMS = 4, 1, 2
 
 
 def ifb_of(name: str) -> str:
@@ -23,43 +45,60 @@ def ifb_of(name: str) -> str:
 async def make_ifb(host: Host, netns: str, name: str, bits_per_second: int) -> None:
     """The half that does not need the link, and so can be done while the plugins make it."""
 
-    def make(session: netlink.Session) -> None:
-        session.link("add", ifname=ifb_of(name), kind="ifb", txqlen=1000)
+    def make(send: netlink.Send) -> None:
+        send(
+            netlink.NEW_LINK,
+            _IFINFOMSG.pack(0, 0, 0),
+            attribute(_IFLA_IFNAME, _text(ifb_of(name))),
+            attribute(_IFLA_TXQLEN, struct.pack("I", 1000)),
+            attribute(_IFLA_LINKINFO, attribute(_IFLA_INFO_KIND, _text("ifb"))),
+        )
         ifb = socket.if_nametoindex(ifb_of(name))
-        _queue(session, ifb, bits_per_second // 8)
+        send(netlink.NEW_QUEUE, _token_bucket(ifb, bits_per_second // 8))
         # Only now, since the kernel pauses to swap the queue of a link that is up.
-        session.link("set", index=ifb, state="up")
+        send(netlink.SET_LINK, _IFINFOMSG.pack(ifb, _IFF_UP, _IFF_UP))
 
-    await netlink.change(host, "ifb-add", make, netns=netns)
+    await netlink.change_raw(host, "ifb-add", make, netns=netns)
 
 
 async def limit(host: Host, netns: str, name: str, bits_per_second: int) -> None:
-    def shape(session: netlink.Session) -> None:
+    def shape(send: netlink.Send) -> None:
         link, ifb = socket.if_nametoindex(name), socket.if_nametoindex(ifb_of(name))
-        _queue(session, link, bits_per_second // 8)
-        session.tc("add", "ingress", link, _INGRESS)
-        session.tc(
-            "add-filter",
-            "u32",
-            link,
-            parent=_INGRESS,
-            protocol=_ALL_PROTOCOLS,
-            prio=1,
-            keys=["0x0/0x0+0"],
-            target=_CLASS,
-            action={"kind": "mirred", "direction": "egress", "action": "redirect", "ifindex": ifb},
+        send(netlink.NEW_QUEUE, _token_bucket(link, bits_per_second // 8))
+        send(
+            netlink.NEW_QUEUE, _TCMSG.pack(link, _INGRESS_HANDLE, _TC_H_INGRESS, 0), _of("ingress")
         )
+        send(netlink.NEW_FILTER, _redirect(link, to=ifb))
 
     # One step, since a link that is half shaped is deleted like any other.
-    await netlink.change(host, "shape", shape, netns=netns)
+    await netlink.change_raw(host, "shape", shape, netns=netns)
 
 
-def _queue(session: netlink.Session, index: int, rate: int) -> None:
-    burst = max(int(rate * _BURST_SECONDS), _MIN_BURST_BYTES)
-    if rate < 2**32:
-        limit = burst + int(rate * _QUEUE_SECONDS)
-        session.tc("add", "tbf", index, _ROOT, rate=rate, burst=burst, limit=limit)
-    else:  # pyroute2's tbf has no 64-bit rate
-        session.tc("add", "htb", index, _ROOT, default=_CLASS & 0xFFFF)
-        sizes = {"burst": burst, "cburst": burst, "quantum": _MIN_BURST_BYTES}
-        session.tc("add-class", "htb", index, _CLASS, parent=_ROOT, rate=rate, **sizes)
+def _token_bucket(link: int, bytes_per_second: int) -> bytes:
+    burst = max(int(bytes_per_second * _BURST_SECONDS), _MIN_BURST_BYTES)
+    queue = burst + int(bytes_per_second * _QUEUE_SECONDS)
+    rate, burst, queue = (min(one, _U32_MAX) for one in (bytes_per_second, burst, queue))
+    return _TCMSG.pack(link, _ROOT_HANDLE, _TC_H_ROOT, 0) + _of(
+        "tbf",
+        attribute(_TCA_TBF_PARMS, _TC_TBF_QOPT.pack(_TC_LINKLAYER_ETHERNET, rate, queue)),
+        attribute(_TCA_TBF_RATE64, struct.pack("Q", bytes_per_second)),
+        attribute(_TCA_TBF_BURST, struct.pack("I", burst)),
+    )
+
+
+def _redirect(link: int, *, to: int) -> bytes:
+    action = attribute(_TCA_MIRRED_PARMS, _TC_MIRRED.pack(_TC_ACT_STOLEN, _TCA_EGRESS_REDIR, to))
+    return _TCMSG.pack(link, 0, _INGRESS_HANDLE, 1 << 16 | socket.htons(_ETH_P_ALL)) + _of(
+        "u32",
+        attribute(_TCA_U32_SEL, _EVERY_PACKET),
+        attribute(_TCA_U32_ACT, attribute(1, _of("mirred", action))),
+    )
+
+
+def _of(kind: str, *options: bytes) -> bytes:
+    """A queue, a filter and an action are all described so."""
+    return attribute(_TCA_KIND, _text(kind)) + attribute(_TCA_OPTIONS, *options)
+
+
+def _text(value: str) -> bytes:
+    return value.encode() + b"\0"

@@ -19,16 +19,19 @@ from dra.host.tree import HostPath
 T = TypeVar("T")
 Session = Any
 """A `pyroute2.IPRoute`."""
+Send = Callable[..., None]
+"""Takes a message's type and the parts of its body, and returns once the kernel has agreed."""
 
-NEW_LINK, DEL_LINK, GET_LINK = 16, 17, 18
+NEW_LINK, DEL_LINK, GET_LINK, SET_LINK = 16, 17, 18, 19
 NEW_ADDRESS, DEL_ADDRESS, GET_ADDRESS = 20, 21, 22
 NEW_ROUTE, DEL_ROUTE, GET_ROUTE = 24, 25, 26
+NEW_QUEUE, NEW_FILTER = 36, 44
 LINKS, ADDRESSES, ROUTES = 0x1, 0x110, 0x440
 """Groups to subscribe to; the last two cover IPv4 and IPv6."""
 
 _HEADER = struct.Struct("IHHII")
 _ERROR, _DONE = 2, 3
-_DUMP_REQUEST, _INTERRUPTED = 0x301, 0x10
+_DUMP_REQUEST, _CREATE_REQUEST, _INTERRUPTED = 0x301, 0x605, 0x10
 _REQUEST_BYTES = {GET_LINK: 16, GET_ADDRESS: 8, GET_ROUTE: 12}
 _BUFFER = 1 << 16
 
@@ -48,6 +51,10 @@ class Message(NamedTuple):
     def body(self) -> bytes:
         return self.data[_HEADER.size :]
 
+    @property
+    def errno(self) -> int:
+        return -struct.unpack_from("i", self.body)[0] if self.type == _ERROR else 0
+
     def decode(self) -> Any:
         from pyroute2.netlink.rtnl.marshal import MarshalRtnl
 
@@ -60,6 +67,28 @@ async def change(
     host: Host, step: str, function: Callable[[Session], T], *, netns: HostPath | None = None
 ) -> T:
     return await host.change(step, lambda: _in_session(step, function), netns=netns)
+
+
+async def change_raw(
+    host: Host, step: str, function: Callable[[Send], None], *, netns: HostPath
+) -> None:
+    """For messages that the caller packs itself, where a session would cost too much."""
+
+    def work() -> None:
+        def send(kind: int, *body: bytes) -> None:
+            channel.send(_request(kind, _CREATE_REQUEST, b"".join(body)))
+            if code := next(_split(channel.recv(_BUFFER))).errno:
+                raise _refused(step, code)
+
+        with _open() as channel:
+            function(send)
+
+    await host.change(step, work, netns=netns)
+
+
+def attribute(kind: int, *parts: bytes) -> bytes:
+    value = b"".join(parts)
+    return struct.pack("HH", 4 + len(value), kind) + value + bytes(-len(value) % 4)
 
 
 async def read(host: Host, function: Callable[[Session], T], *, netns: HostPath | None = None) -> T:
@@ -110,23 +139,28 @@ def _in_session(step: str, function: Callable[[Session], T]) -> T:
         with IPRoute(groups=0) as session:
             return function(session)
     except NetlinkError as error:
-        lacking = "; the kernel or the NIC's driver lacks it" * (error.code == errno.EOPNOTSUPP)
-        reason = f"{step}: the kernel answered: {os.strerror(error.code)}{lacking}"
-        raise Refused(reason, error.code) from error
+        raise _refused(step, error.code) from error
+
+
+def _refused(step: str, code: int) -> Refused:
+    lacking = "; the kernel or the NIC's driver lacks it" * (code == errno.EOPNOTSUPP)
+    return Refused(f"{step}: the kernel answered: {os.strerror(code)}{lacking}", code)
 
 
 def _open() -> socket.socket:
     return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
 
 
+def _request(kind: int, flags: int, body: bytes) -> bytes:
+    return _HEADER.pack(_HEADER.size + len(body), kind, flags, 1, 0) + body
+
+
 def _dump(kind: int) -> Iterator[Message]:
-    body = bytes(_REQUEST_BYTES[kind])
     with _open() as channel:
-        channel.send(_HEADER.pack(_HEADER.size + len(body), kind, _DUMP_REQUEST, 1, 0) + body)
+        channel.send(_request(kind, _DUMP_REQUEST, bytes(_REQUEST_BYTES[kind])))
         while True:
             for message in _split(channel.recv(_BUFFER)):
-                if message.type == _ERROR:
-                    code = -struct.unpack_from("i", message.body)[0]
+                if code := message.errno:
                     raise OSError(code, os.strerror(code), "netlink")
                 yield message
                 if message.type == _DONE:

@@ -185,9 +185,9 @@ async def test_another_ipam_cannot_hand_out_an_address_that_a_pool_counts(machin
     assert machine.leases() == []
 
 
-@pytest.mark.parametrize(("bits", "kind"), [(10**8, "tbf"), (4 * 10**10, "htb")])
-async def test_a_share_is_queued_at_its_rate_in_both_directions(machine, bits, kind):
-    machine.config["nics"][0]["bandwidth"] = "100G"
+@pytest.mark.parametrize("bits", [10**8, 4 * 10**10, 7 * 10**11])
+async def test_a_share_is_queued_at_its_rate_in_both_directions(machine, bits):
+    machine.config["nics"][0]["bandwidth"] = "800G"
     config = {"type": "macvlan", "ipam": static("10.9.0.5")}
     async with machine.running():
         sandbox = await machine.start(allocated("db", share("a", "nic0", bits), own("a", config)))
@@ -196,11 +196,7 @@ async def test_a_share_is_queued_at_its_rate_in_both_directions(machine, bits, k
     assert f"Redirect to device {ifb}" in run(*tc, "filter", "show", "dev", "net1", "ingress")
     for name in ("net1", ifb):
         (queue,) = json.loads(run(*tc, "-j", "qdisc", "show", "dev", name, "root"))
-        assert queue["kind"] == kind
-        if kind == "tbf":
-            assert queue["options"]["rate"] * 8 == bits
-        else:
-            assert "rate 40Gbit" in run(*tc, "class", "show", "dev", name)
+        assert (queue["kind"], queue["options"]["rate"] * 8) == ("tbf", bits)
 
 
 async def test_gc_at_the_start_names_the_attachments_that_are_still_valid(machine, spied):
