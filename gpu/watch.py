@@ -2,16 +2,17 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 from contextlib import aclosing, suppress
 from functools import partial
 
 from msgspec.structs import replace
 
 from dra.driver import Folders
-from dra.host import threads
+from dra.host import pci, threads, uevents
 from dra.host.machine import Host
 from dra.tasks import Changes, Latest, Signal
-from gpu import survey, uevents, xids
+from gpu import survey, xids
 from gpu.config import GpuConfig
 from gpu.nvml import monitor
 from gpu.nvml.report import Report
@@ -44,7 +45,7 @@ class Watch:
 
     async def _follow_sysfs(self) -> None:
         event = Signal()
-        with uevents.watching(event) as notified:
+        with uevents.listening(("drm", "kfd", "pci"), event.fire, _may_be_a_gpu) as notified:
             changes, patience = Changes(event, self._config), None
             while True:
                 with suppress(TimeoutError):
@@ -81,3 +82,7 @@ class Watch:
                 self._nvml.set((replace(report, xids=()), faults))
                 if faults != before:
                     await xids.save(self._host, self._folders, faults)
+
+
+def _may_be_a_gpu(uevent: Mapping[str, str]) -> bool:
+    return "PCI_CLASS" not in uevent or int(uevent["PCI_CLASS"], 16) >> 16 in pci.GPU_CLASSES

@@ -11,11 +11,11 @@ from dra.claim import Claim
 from dra.device import Inventory
 from dra.driver import Context, Driver, Finding, Folders
 from dra.errors import Problem
-from dra.host import threads
+from dra.host import threads, uevents
 from dra.host.machine import Host
 from dra.ledger import Record
 from dra.tasks import Changes
-from lvm import account, checks, metrics, offer, scratch, uevents
+from lvm import account, checks, metrics, offer, scratch
 from lvm.command import Lvm
 from lvm.config import StorageConfig
 from lvm.csi import succession
@@ -67,7 +67,8 @@ class StorageDriver(Driver[StorageConfig, Plan]):
         return await checks.audit(host, config, folders, held)
 
     async def run(self) -> None:
-        with uevents.listening(self.volumes.survey.nudge):
+        # These include the events that udev asks for when lvm has written to a disk.
+        with uevents.listening(["block"], self.volumes.survey.nudge):
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.volumes.survey.run())
                 tasks.create_task(self._csi.run())

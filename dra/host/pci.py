@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from dra.device import Topology
 from dra.host.tree import HostPath, Tree
 
+GPU_CLASSES = (0x03, 0x12)  # display controllers, and accelerators
 _DEVICES = "/sys/bus/pci/devices"
 _ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 _ROOT = re.compile(r"pci[0-9a-f]{4,}:[0-9a-f]{2}")
@@ -53,7 +54,7 @@ class Function:
 
     @property
     def is_accelerator(self) -> bool:
-        return (self.class_code or 0) >> 16 in (0x03, 0x12) and not self.is_console
+        return (self.class_code or 0) >> 16 in GPU_CLASSES and not self.is_console
 
 
 class Bus:
