@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import os
 from pathlib import Path
 
 import click
@@ -33,8 +32,6 @@ def command(
     log_level: str,
 ) -> None:
     """Run the node process, as root, beside the kubelet."""
-    # gRPC reads this as it is imported. Every child execs at once, so it needs no care at a fork.
-    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     from agent import process, wiring
 
     logs.start(log_format, log_level)

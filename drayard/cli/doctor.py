@@ -48,7 +48,6 @@ def command(
 
     The exit status is 1 if a check failed. A warning does not count.
     """
-    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # as for the agent
     from agent import wiring
     from drayard.doctor import node, report
 

@@ -1,6 +1,7 @@
 """The entry point. A subcommand is imported only when it runs, so that the rest start quickly."""
 
 import importlib
+import os
 import sys
 
 import click
@@ -55,6 +56,8 @@ def drayard() -> None:
 
 
 def main() -> None:
+    # gRPC reads this as it is imported. Every child execs at once, so it needs no care at a fork.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     try:
         drayard()
     except* Problem as problems:
