@@ -2,7 +2,7 @@ import pytest
 
 from lab.agents import Agent
 from lab.programs import wait_for
-from tests.deploy.workloads import offered
+from tests.cni.cluster.examples import wait_offered
 
 pytestmark = pytest.mark.exclusive("node2")
 
@@ -28,8 +28,11 @@ spec: {policyName: reject-node2, validationActions: [Deny]}
 
 
 def test_an_agent_whose_slices_are_rejected_is_not_ready_and_says_why(kube, ns, node2):
+    def nics():
+        return [wait_offered(kube, node2.name, name) for name in ("eth1", "eth2")]
+
     agent = Agent(node2)
-    pid, devices = agent.pid(), offered(kube, node2.name)
+    pid, before = agent.pid(), nics()
     ns.apply(REJECTION)
 
     def refused():
@@ -48,5 +51,5 @@ def test_an_agent_whose_slices_are_rejected_is_not_ready_and_says_why(kube, ns, 
 
     ns.empty()
     agent.wait_ready()
-    assert offered(kube, node2.name) == devices
+    assert nics() == before
     assert agent.pid() == pid

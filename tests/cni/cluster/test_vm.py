@@ -12,8 +12,8 @@ from tests.cni.cluster.examples import (
     device,
     reaches,
     statuses,
-    together,
     wait_offered,
+    waits_for_room,
 )
 
 pytestmark = pytest.mark.exclusive("vm")
@@ -22,6 +22,7 @@ VLAN = Example("net-private-vlan.yaml")
 BOND = Example("net-bond.yaml")
 SRIOV = Example("net-sriov.yaml")
 PEER = 250
+OWN = {"driver": "igb"}  # the other nodes read the same config, and have an eth1 too
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +46,19 @@ def identity(vm, name):
     return found["address"], found["mtu"], found["parentdev"], "UP" in found["flags"]
 
 
+def assert_survives_a_lost_cable(ns, pod):
+    assert reaches(ns, pod, f"198.19.8.{PEER}")
+    active = "cat /sys/class/net/net1/bonding/active_slave"
+    lost = ns.sh(pod, active).strip()
+    side = int(ns.sh(pod, f"cat /sys/class/net/{lost}/device/numa_node"))
+    try:
+        set_cable(side, up=False)
+        wait_for("the bond to fail over", lambda: ns.sh(pod, active).strip() not in (lost, ""))
+        assert reaches(ns, pod, f"198.19.8.{PEER}")
+    finally:
+        set_cable(side, up=True)
+
+
 def test_a_bond_of_two_nics_survives_the_loss_of_one_and_both_come_back_from_a_dead_namespace(
     kube, ns, vm, peer
 ):
@@ -52,16 +66,7 @@ def test_a_bond_of_two_nics_survives_the_loss_of_one_and_both_come_back_from_a_d
     wait_offered(kube, "vm", "eth1", "eth2")
     BOND.start(ns, "first", "vm", 1, {"mode: active-backup": "mtu: 1400"})
     ns.wait_running("first")
-    assert reaches(ns, "first", f"198.19.8.{PEER}")
-    active = "cat /sys/class/net/net1/bonding/active_slave"
-    lost = ns.sh("first", active).strip()
-    side = int(ns.sh("first", f"cat /sys/class/net/{lost}/device/numa_node"))
-    try:
-        set_cable(side, up=False)
-        wait_for("the bond to fail over", lambda: ns.sh("first", active).strip() != lost)
-        assert reaches(ns, "first", f"198.19.8.{PEER}")
-    finally:
-        set_cable(side, up=True)
+    assert_survives_a_lost_cable(ns, "first")
     BOND.start(ns, "second", "vm", 2)
     assert "cannot allocate" in ns.wait_unschedulable("second")
     (claim,) = ns.claims_of("first")
@@ -112,7 +117,7 @@ def test_twenty_interfaces_share_a_networks_vlan_which_goes_with_the_last(
 ):
     """In two pods, since twenty take the emulated machine four minutes."""
     pool = {"ranges": [{"node": "vm", "subnet": "198.19.13.0/24", "include": ["198.19.13.0/27"]}]}
-    network = {"name": "tagged", "parent": "eth1", "vlan": 200, "pool": pool}
+    network = {"name": "tagged", "parent": OWN | {"name": "eth1"}, "vlan": 200, "pool": pool}
     config.agents({"networks": [network | {"config": {"type": "macvlan"}}]})
     peer = tagged_peer(200, 13)
     wait_offered(kube, "vm", "tagged")
@@ -175,25 +180,23 @@ def test_a_hosts_bond_is_a_parent_that_cannot_move_and_its_member_is_not_offered
 
 @pytest.fixture
 def with_vfs(kube, ns, vm, config):
-    def count():
-        return (device(kube, "vm", "eth1") or {"capacity": {}})["capacity"].get("vfs", {})
+    def count(nic):
+        return (device(kube, "vm", nic) or {"capacity": {}})["capacity"].get("vfs", {}).get("value")
 
+    (rule,) = SRIOV.config["nics"]
     try:
-        config.agents(together(SRIOV.config, {"vlans": [{"ids": 300}]}))
-        wait_for("the VFs to be made", lambda: count().get("value") == "2")
+        config.agents({"nics": [rule | {"match": OWN}], "vlans": [{"ids": 300}]})
+        wait_for("the VFs to be made", lambda: count("eth1") == count("eth2") == "2")
         yield
     finally:
         ns.empty()
         config.undo()
-        vm.sh("echo 0 >/sys/class/net/eth1/device/sriov_numvfs")
+        vm.sh("echo 0 | tee /sys/class/net/eth[12]/device/sriov_numvfs")
 
 
-def test_a_share_of_an_sriov_nic_gets_a_vf_that_is_set_and_later_reset(ns, vm, with_vfs):
-    """One VF and no traffic: before 10.0.6, QEMU does not map these VFs' registers.
-
-    So none gets a carrier, and each call of its driver spins until it times out.
-    """
-
+def test_a_vf_is_set_carries_traffic_and_is_reset_and_a_bond_of_two_waits_for_it(
+    ns, vm, peer, with_vfs, tagged_peer
+):
     def settings():
         vfs = link(vm, "eth1")["vfinfo_list"]
         return {
@@ -209,10 +212,12 @@ def test_a_share_of_an_sriov_nic_gets_a_vf_that_is_set_and_later_reset(ns, vm, w
     ns.wait_running(SRIOV.start(ns, "first", "vm", 1, tagged))
     assert ns.exec("first", "cat", "/sys/class/net/net1/address").strip() == mac
     assert settings() == {(True, 100, 300), (False, 0, None)}
-    assert "cannot allocate" in ns.wait_unschedulable(
-        SRIOV.start(ns, "big", "vm", 2, {"100M": "1G"})
-    )
-    ns.delete("pod", "big")
-    ns.delete("pod", "first")
+    assert reaches(ns, "first", tagged_peer(300, 9))
+
+    most = "sriov.drayard.io\n          capacity: {requests: {bandwidth: 950M}}"
+    BOND.start(ns, "bonded", "vm", 1, {"movable-nic.drayard.io": most})
+    waits_for_room(ns, "bonded", held_by="first")
+    assert_survives_a_lost_cable(ns, "bonded")
+    ns.delete("pod", "bonded")
     assert settings() == {(False, 0, None)}
     assert set(vm.run("sh", "-c", "ls -d /sys/class/net/eth*").split()) == names
