@@ -3,7 +3,6 @@
 import contextlib
 import json
 import secrets
-import socket
 import ssl
 import urllib.request
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from typing import Any
 
 from lab import layout
 from lab.machines import CONTROL
-from lab.programs import LabError, attempt, background, run, wait_for
+from lab.programs import LabError, attempt, background, free_port, run, wait_for
 
 _GATES = (
     *("DRAAdminAccess", "DRAConsumableCapacity", "DRADeviceTaints", "DRAExtendedResource"),
@@ -160,8 +159,7 @@ def extra_scheduler(settings: dict[str, Any]) -> Iterator[str]:
     (profile,) = settings.get("profiles", [{}])
     config = CONTROL.folder / f"{name}.json"
     _write_scheduler_config(config, settings | {"profiles": [profile | {"schedulerName": name}]})
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     log = layout.LOGS / f"{name}.log"
     with background(*_scheduler(config), f"--secure-port={port}", log=log) as process:
 

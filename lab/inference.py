@@ -1,7 +1,6 @@
 """A real Prometheus, and the metrics of model servers and a gateway for it to scrape."""
 
 import json
-import socket
 import subprocess
 import tempfile
 import threading
@@ -18,7 +17,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from lab.programs import LabError, wait_for
+from lab.programs import LabError, free_port, wait_for
 
 HOST = "192.0.2.1"
 """Where pods reach a process that runs in the lab."""
@@ -116,8 +115,7 @@ def prometheus(
         def do_GET(self) -> None:
             self.answer(200, generate_latest(registry))
 
-    with socket.create_server((address, 0)) as probe:
-        listen = f"{address}:{probe.getsockname()[1]}"
+    listen = f"{address}:{free_port(address)}"
     with serving(Metrics, address) as target, tempfile.TemporaryDirectory() as folder:
         ours = {"job_name": "traffic", "honor_labels": True}
         config = {

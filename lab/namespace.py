@@ -162,7 +162,7 @@ class Namespace:
             raise LabError("\n  ".join([str(error), *self.events(name)[-6:]])) from None
 
     def nudge(self, pod: str, *, every: int) -> None:
-        """After a failed prepare the kubelet waits a minute or more, unless the pod changes."""
+        """The kubelet retries a prepare, or grows a volume, in a minute or when the pod changes."""
         beat = {"lab.drayard.io/nudged": str(int(time.time()) // every)}
         self.patch("pod", pod, {"metadata": {"annotations": beat}})
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import shlex
+import socket
 import subprocess
 import sys
 import time
@@ -70,6 +71,11 @@ def background(*command: Word, log: Path) -> Iterator[subprocess.Popen[bytes]]:
     finally:
         process.terminate()
         process.wait()
+
+
+def free_port(address: str = "127.0.0.1") -> int:
+    with socket.create_server((address, 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def wait_for(what: str, condition: Callable[[], T | None], timeout: float = 180) -> T:

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import json
 import secrets
-import socket
 import sys
 import tempfile
 import time
@@ -25,7 +24,7 @@ from dra.kubelet import plugin_pb2, registration_pb2
 from lab import layout, tools
 from lab.agents import Probed
 from lab.bench._runtime import RUN_SANDBOX, Runtime
-from lab.programs import background, run, wait_for
+from lab.programs import background, free_port, run, wait_for
 
 CHAIN = {
     "type": "macvlan",
@@ -119,8 +118,7 @@ class Stage(contextlib.AsyncExitStack):
             "lvm-command-prefix": ["env", f"LVM_SYSTEM_DIR={self.folder}", "lvm"],
         }
         (self.folder / "config.json").write_text(json.dumps(config))
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+        port = free_port()
         self.agent = Probed("127.0.0.1", port)
         command = (
             *(sys.executable, "-m", "drayard", "agent", f"--node-name={self.node}"),

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import socket
 import subprocess
 import urllib.parse
 import urllib.request
@@ -11,7 +10,7 @@ import urllib.request
 import pytest
 import yaml
 
-from lab.programs import wait_for
+from lab.programs import free_port, wait_for
 from tests.deploy.rendering import DEPLOY
 
 SHIPPED = DEPLOY / "chart/monitoring"
@@ -28,8 +27,7 @@ def prometheus(tmp_path_factory, node1, node2, vm):
     config["global"] = {"scrape_interval": "3s", "evaluation_interval": "3s"}
     config["rule_files"] = [str(SHIPPED / "alerts.yaml")]
     (folder / "prometheus.yml").write_text(yaml.dump(config))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        address = f"127.0.0.1:{listener.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
 
     def ask(path, **query):
         url = f"http://{address}/api/v1/{path}?{urllib.parse.urlencode(query)}"

@@ -92,8 +92,7 @@ def test_a_rolling_upgrade_loses_no_pod_and_no_slice(check_tenants, kube, ns):
     assert all(Agent(node).pod()["metadata"]["uid"] != agents[node] for node in nodes)
     assert {node: offered(kube, node) for node in nodes} == devices
     for pod in started:
-        # A pod that met no agent is tried again in a minute, or as soon as it changes.
-        ns.patch("pod", pod, {"metadata": {"annotations": {"lab.drayard.io/nudged": "1"}}})
+        ns.nudge(pod, every=1)
     ns.wait_running(*started, nic_share(ns, "last", "node1"))
     assert {pod["status"]["phase"] for pod in ns.list("pods")} == {"Running"}
     check_tenants()

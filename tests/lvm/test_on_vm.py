@@ -145,9 +145,8 @@ def test_volumes_grow_under_their_pods_with_their_data_and_no_old_bytes(ns, vm):
         ns.patch("pvc", name, {"spec": {"resources": {"requests": {"storage": size}}}})
 
     def grown():
-        for pod in ("database", "first"):  # the kubelet looks once a minute, or when a pod changes
-            version = ns.get("pod", pod)["metadata"]["resourceVersion"]
-            ns.patch("pod", pod, {"metadata": {"annotations": {"nudged": version}}})
+        for pod in ("database", "first"):
+            ns.nudge(pod, every=2)
         assert {
             name: ns.get("pvc", name)["status"]["capacity"]["storage"] for name in sizes
         } == sizes

@@ -9,14 +9,9 @@ import sys
 import pytest
 
 from lab.agents import Probed
-from lab.programs import wait_for
+from lab.programs import free_port, wait_for
 
 SECRET = "drayard-controller-tls"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 class Replica(Probed):
