@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import socket
 from collections.abc import Iterable
 
 from cni.attach import namespaces
@@ -28,7 +29,7 @@ async def lend(host: Host, link: Link, netns: str, name: str) -> None:
 
 async def take_back(host: Host, lent: Link, netns: str) -> None:
     if link := among(await namespaces.links_in(host, netns), lent):
-        await _move(host, link, source=netns, target=namespaces.HOSTS, ifname=lent.name)
+        await _move(host, link, source=netns, target=namespaces.HOSTS, ifname=_name_for(lent))
 
 
 async def on_host(host: Host, watch: Watch, lent: Link) -> Link | None:
@@ -50,7 +51,7 @@ async def on_host(host: Host, watch: Watch, lent: Link) -> Link | None:
 async def restore(host: Host, link: Link, lent: Link) -> None:
     """One that the host has taken into use since it came back is left alone."""
     pairs = {
-        "ifname": (link.name, lent.name),
+        "ifname": (link.name, lent.name if link.name == lent.name else _name_for(lent)),
         "ifalias": (link.alias, lent.alias),
         "mtu": (link.mtu, lent.mtu),
         "address": (link.mac, lent.mac),
@@ -84,6 +85,12 @@ async def delete(host: Host, link: Link, netns: str | None) -> None:
     except netlink.Refused as error:
         if error.code != errno.ENODEV:
             raise
+
+
+def _name_for(lent: Link) -> str:
+    """The kernel gives a lent VF's name to the next new one. No rule depends on it."""
+    taken = lent.is_vf and any(name == lent.name for _, name in socket.if_nameindex())
+    return "eth%d" if taken else lent.name
 
 
 async def _move(host: Host, link: Link, *, source: str | None, target: str, **keys: str) -> None:

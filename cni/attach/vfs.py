@@ -59,7 +59,7 @@ async def set_up(host: Host, watch: Watch, port: Port, *, mac: str, vlan: int) -
 
 async def reset(host: Host, watch: Watch, port: Port) -> None:
     vf = port.taken
-    if not (pf := watch.survey.value.find(port.link.id)) or not _is_of(vf, pf):
+    if not (pf := (await watch.survey.get()).find(port.link.id)) or not _is_of(vf, pf):
         return
     await _bind(host, vf)
     link = await moving.on_host(host, watch, vf)

@@ -61,6 +61,10 @@ class Link(Struct, frozen=True, omit_defaults=True):
         return self.kind == "vlan" and self.name.startswith(OUR_VLANS)
 
     @property
+    def is_vf(self) -> bool:
+        return bool(self.hardware and self.hardware.pf)
+
+    @property
     def fault(self) -> str:
         if not self.up:
             return f"its link is down; `ip link set {self.name} up` raises it"

@@ -66,7 +66,7 @@ def parent_of(network: Network, survey: Survey) -> Link | None:
         for link in survey.links
         if match and link.fits(match) and (not link.host_use or link.is_named_by(match))
     )
-    return next((one for one in usable if not _is_vf(one) and not one.is_ours), None)
+    return next((one for one in usable if not one.is_vf and not one.is_ours), None)
 
 
 def choose(
@@ -82,7 +82,7 @@ def choose(
     reasons: dict[str, tuple[Link, str]] = {}
     for link in survey.links:
         rule = rule_for(link, config)
-        if link.is_ours or _is_vf(link) or not (rule or link.hardware):
+        if link.is_ours or link.is_vf or not (rule or link.hardware):
             continue
         if link.id in nics:
             reasons[link.name] = link, f"it is the same port as {nics[link.id].link.name}"
@@ -162,7 +162,3 @@ def _withheld_vfs(survey: Survey, nics: Mapping[str, Nic]) -> list[Withheld]:
         for link in survey.links
         if link.hardware and link.hardware.pf and (link.host_use or link.hardware.pf not in served)
     ]
-
-
-def _is_vf(link: Link) -> bool:
-    return bool(link.hardware and link.hardware.pf)

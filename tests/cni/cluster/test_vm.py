@@ -46,17 +46,17 @@ def identity(vm, name):
     return found["address"], found["mtu"], found["parentdev"], "UP" in found["flags"]
 
 
-def assert_survives_a_lost_cable(ns, pod):
+def assert_fails_over(ns, pod, set_link):
     assert reaches(ns, pod, f"198.19.8.{PEER}")
     active = "cat /sys/class/net/net1/bonding/active_slave"
     lost = ns.sh(pod, active).strip()
     side = int(ns.sh(pod, f"cat /sys/class/net/{lost}/device/numa_node"))
     try:
-        set_cable(side, up=False)
-        wait_for("the bond to fail over", lambda: ns.sh(pod, active).strip() not in (lost, ""))
+        set_link(side, up=False)
+        wait_for("a failover", lambda: ns.sh(pod, active).strip() not in (lost, ""), 60)
         assert reaches(ns, pod, f"198.19.8.{PEER}")
     finally:
-        set_cable(side, up=True)
+        set_link(side, up=True)
 
 
 def test_a_bond_of_two_nics_survives_the_loss_of_one_and_both_come_back_from_a_dead_namespace(
@@ -66,7 +66,7 @@ def test_a_bond_of_two_nics_survives_the_loss_of_one_and_both_come_back_from_a_d
     wait_offered(kube, "vm", "eth1", "eth2")
     BOND.start(ns, "first", "vm", 1, {"mode: active-backup": "mtu: 1400"})
     ns.wait_running("first")
-    assert_survives_a_lost_cable(ns, "first")
+    assert_fails_over(ns, "first", set_cable)
     BOND.start(ns, "second", "vm", 2)
     assert "cannot allocate" in ns.wait_unschedulable("second")
     (claim,) = ns.claims_of("first")
@@ -179,23 +179,24 @@ def test_a_hosts_bond_is_a_parent_that_cannot_move_and_its_member_is_not_offered
 
 
 @pytest.fixture
-def with_vfs(kube, ns, vm, config):
+def make_vfs(kube, ns, vm, config):
     def count(nic):
         return (device(kube, "vm", nic) or {"capacity": {}})["capacity"].get("vfs", {}).get("value")
 
-    (rule,) = SRIOV.config["nics"]
-    try:
-        config.agents({"nics": [rule | {"match": OWN}], "vlans": [{"ids": 300}]})
-        wait_for("the VFs to be made", lambda: count("eth1") == count("eth2") == "2")
-        yield
-    finally:
-        ns.empty()
-        config.undo()
-        vm.sh("echo 0 | tee /sys/class/net/eth[12]/device/sriov_numvfs")
+    def make(*nics):
+        (rule,) = SRIOV.config["nics"]
+        rules = [rule | {"match": OWN | {"name": nic}} for nic in nics]
+        config.agents({"nics": rules, "vlans": [{"ids": 300}]})
+        wait_for("the VFs to be made", lambda: all(count(nic) == "2" for nic in nics))
+
+    yield make
+    ns.empty()
+    config.undo()
+    vm.sh("echo 0 | tee /sys/class/net/eth[12]/device/sriov_numvfs")
 
 
 def test_a_vf_is_set_carries_traffic_and_is_reset_and_a_bond_of_two_waits_for_it(
-    ns, vm, peer, with_vfs, tagged_peer
+    ns, vm, peer, make_vfs, tagged_peer
 ):
     def settings():
         vfs = link(vm, "eth1")["vfinfo_list"]
@@ -204,7 +205,13 @@ def test_a_vf_is_set_carries_traffic_and_is_reset_and_a_bond_of_two_waits_for_it
             for vf in vfs
         }
 
-    mac, names = "02:00:00:00:09:01", set(vm.run("sh", "-c", "ls -d /sys/class/net/eth*").split())
+    def set_pf(side, *, up):
+        """An emulated VF keeps its carrier when the cable is pulled."""
+        (name,) = vm.sh(f"grep -lx {side} /sys/class/net/eth[12]/device/numa_node").split()
+        vm.run("ip", "link", "set", name.split("/")[4], "up" if up else "down")
+
+    make_vfs("eth1")  # with VFs of its own, the emulated eth2 would drop the peer's tagged frames
+    mac = "02:00:00:00:09:01"
     an_id = "      - {name: id, exactly: {deviceClassName: vlan.drayard.io}}\n"
     tagged = {
         "    config:\n      - requests: [vf]": f"{an_id}    config:\n      - requests: [vf, id]"
@@ -214,10 +221,11 @@ def test_a_vf_is_set_carries_traffic_and_is_reset_and_a_bond_of_two_waits_for_it
     assert settings() == {(True, 100, 300), (False, 0, None)}
     assert reaches(ns, "first", tagged_peer(300, 9))
 
+    make_vfs("eth1", "eth2")
     most = "sriov.drayard.io\n          capacity: {requests: {bandwidth: 950M}}"
     BOND.start(ns, "bonded", "vm", 1, {"movable-nic.drayard.io": most})
     waits_for_room(ns, "bonded", held_by="first")
-    assert_survives_a_lost_cable(ns, "bonded")
+    assert_fails_over(ns, "bonded", set_pf)
     ns.delete("pod", "bonded")
     assert settings() == {(False, 0, None)}
-    assert set(vm.run("sh", "-c", "ls -d /sys/class/net/eth*").split()) == names
+    assert len(vm.sh("ls -d /sys/class/net/eth[12]/device/virtfn*/net/eth*").split()) == 4
