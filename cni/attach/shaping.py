@@ -20,7 +20,6 @@ _U32_MAX = 2**32 - 1
 
 _IFINFOMSG = struct.Struct("4xiII")  # index, flags, which flags to change
 _IFF_UP = 1
-_IFLA_IFNAME, _IFLA_TXQLEN, _IFLA_LINKINFO, _IFLA_INFO_KIND = 3, 13, 18, 1
 
 _TCMSG = struct.Struct("4xiIII")  # index, handle, parent, a filter's priority and protocol
 _TC_H_ROOT, _TC_H_INGRESS = 0xFFFFFFFF, 0xFFFFFFF1
@@ -49,9 +48,9 @@ async def make_ifb(host: Host, netns: str, name: str, bits_per_second: int) -> N
         send(
             netlink.NEW_LINK,
             _IFINFOMSG.pack(0, 0, 0),
-            attribute(_IFLA_IFNAME, _text(ifb_of(name))),
-            attribute(_IFLA_TXQLEN, struct.pack("I", 1000)),
-            attribute(_IFLA_LINKINFO, attribute(_IFLA_INFO_KIND, _text("ifb"))),
+            attribute(netlink.IFLA_IFNAME, _text(ifb_of(name))),
+            attribute(netlink.IFLA_TXQLEN, struct.pack("I", 1000)),
+            attribute(netlink.IFLA_LINKINFO, attribute(netlink.IFLA_INFO_KIND, _text("ifb"))),
         )
         ifb = socket.if_nametoindex(ifb_of(name))
         send(netlink.NEW_QUEUE, _token_bucket(ifb, bits_per_second // 8))

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import struct
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -68,10 +69,10 @@ class Watch:
             return index in self._known and _is_global_address(message)
         if message.type == netlink.DEL_LINK or not _is_usable_link(message):
             return index in self._known
-        link = parse_link(message.decode())
         if index in self._known:
-            return link != self._known[index]
-        return _is_wanted(self._config.value)(link)
+            return parse_link(message.decode()) != self._known[index]
+        wanted = _is_wanted(self._config.value)
+        return not _is_of_a_pod(message, wanted) and wanted(parse_link(message.decode()))
 
 
 async def look(host: Host, config: Config) -> Survey:
@@ -102,13 +103,14 @@ def parse_link(message: Any) -> Link:
     )
 
 
-def all_links() -> list[Link]:
+def all_links(skip: Callable[[Message], bool] = lambda message: False) -> list[Link]:
     """Those of this thread's namespace. It blocks."""
-    return [parse_link(one.decode()) for one in netlink.dump(netlink.GET_LINK, _is_usable_link)]
+    found = netlink.dump(netlink.GET_LINK, lambda one: _is_usable_link(one) and not skip(one))
+    return [parse_link(one.decode()) for one in found]
 
 
 def _live(host: Host, config: Config) -> Survey:
-    links = all_links()
+    links = all_links(skip=partial(_is_of_a_pod, wanted=_is_wanted(config)))
     owners: dict[str, int] = {}
     for message in map(Message.decode, netlink.dump(netlink.GET_ADDRESS, _is_global_address)):
         owners[message.get_attr("IFA_LOCAL") or message.get_attr("IFA_ADDRESS")] = message["index"]
@@ -158,6 +160,16 @@ def _is_wanted(config: Config) -> Callable[[Link], bool]:
     matches = [rule.match for rule in config.nics]
     matches += filter(None, (network.parent_match for network in config.networks))
     return lambda link: link.kind in _ALWAYS or link.lower > 0 or any(map(link.fits, matches))
+
+
+def _is_of_a_pod(message: Message, wanted: Callable[[Link], bool]) -> bool:
+    """Told without decoding, which takes two milliseconds a link."""
+    found = netlink.attributes(message.body[16:])
+    info = netlink.attributes(found.get(netlink.IFLA_LINKINFO, b""))
+    texts = (found.get(netlink.IFLA_IFNAME, b""), info.get(netlink.IFLA_INFO_KIND, b""))
+    name, kind = (text.rstrip(b"\0").decode(errors="replace") for text in texts)
+    mac = found.get(netlink.IFLA_ADDRESS, b"").hex(":")
+    return kind in _OF_PODS and not wanted(Link(0, name, mac, kind=kind))
 
 
 def _as_told(link: Link) -> Link:

@@ -26,6 +26,7 @@ NEW_LINK, DEL_LINK, GET_LINK, SET_LINK = 16, 17, 18, 19
 NEW_ADDRESS, DEL_ADDRESS, GET_ADDRESS = 20, 21, 22
 NEW_ROUTE, DEL_ROUTE, GET_ROUTE = 24, 25, 26
 NEW_QUEUE, NEW_FILTER = 36, 44
+IFLA_ADDRESS, IFLA_IFNAME, IFLA_TXQLEN, IFLA_LINKINFO, IFLA_INFO_KIND = 1, 3, 13, 18, 1
 LINKS, ADDRESSES, ROUTES = 0x1, 0x110, 0x440
 """Groups to subscribe to; the last two cover IPv4 and IPv6."""
 
@@ -33,6 +34,7 @@ _HEADER = struct.Struct("IHHII")
 _ERROR, _DONE = 2, 3
 _DUMP_REQUEST, _CREATE_REQUEST, _INTERRUPTED = 0x301, 0x605, 0x10
 _REQUEST_BYTES = {GET_LINK: 16, GET_ADDRESS: 8, GET_ROUTE: 12}
+_TYPE_BITS = 0x3FFF
 _BUFFER = 1 << 16
 
 
@@ -89,6 +91,16 @@ async def change_raw(
 def attribute(kind: int, *parts: bytes) -> bytes:
     value = b"".join(parts)
     return struct.pack("HH", 4 + len(value), kind) + value + bytes(-len(value) % 4)
+
+
+def attributes(data: bytes) -> dict[int, bytes]:
+    """Their values by their types, undecoded."""
+    found, offset = {}, 0
+    while offset + 4 <= len(data):
+        length, kind = struct.unpack_from("HH", data, offset)
+        found[kind & _TYPE_BITS] = data[offset + 4 : offset + length]
+        offset += max(length + 3, 4) & ~3
+    return found
 
 
 async def read(host: Host, function: Callable[[Session], T], *, netns: HostPath | None = None) -> T:
