@@ -1,5 +1,6 @@
 """Telling a claim's owner how its interfaces are doing, without holding up the pod."""
 
+import asyncio
 import logging
 from typing import NoReturn
 
@@ -19,6 +20,7 @@ from dra.tasks import Backoff, Changes, Signal
 log = logging.getLogger(__name__)
 
 FAILED = "NetworkAttachFailed"
+_DEFER_SECONDS = 0.02  # so that the runtime, for which a pod waits, gets its answer first
 
 
 class Reports:
@@ -56,6 +58,7 @@ class Reports:
         changes, backoff = Changes(self._added), Backoff()
         while True:
             await anext(changes)
+            await asyncio.sleep(_DEFER_SECONDS)
             while self._warnings:
                 await self._warn(*self._warnings.popitem())
             while self._due:

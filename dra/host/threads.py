@@ -1,10 +1,10 @@
 """Blocking calls, off the event loop and perhaps inside a pod's network namespace."""
 
+import _thread
 import asyncio
 import contextlib
 import ctypes
 import os
-import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
@@ -34,7 +34,7 @@ async def call(function: Callable[[], T], *, netns: Path | None = None) -> T:
             outcome.set_exception(error)
 
     waiter = asyncio.wrap_future(outcome)
-    threading.Thread(target=work, daemon=True).start()
+    _thread.start_new_thread(work, ())  # Thread.start would block the loop until it runs
     try:
         return await asyncio.shield(waiter)
     except asyncio.CancelledError:
