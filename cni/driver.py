@@ -48,6 +48,7 @@ class NetworkDriver(Driver[Config, Plan]):
         host = context.host
         self._readiness: Latest[Readiness] = Latest()
         self._offer: Latest[Offer] = Latest()
+        self._last_held: tuple[list[Record[Plan]], offer.Held] = [], offer.Held()
         self._swept_addresses = False
         self._watch = survey.Watch(host, self.config)
         self._plugins = Plugins(host, self._settings)
@@ -145,6 +146,12 @@ class NetworkDriver(Driver[Config, Plan]):
     def _settings(self) -> Runtime:
         return self.config.value.cni
 
+    def _held(self) -> offer.Held:
+        records = list(self.ledger.records.values())
+        if self._last_held[0] != records:
+            self._last_held = records, offer.held(records)
+        return self._last_held[1]
+
     def _decide(self) -> Offer:
         node = self.context.node
         facts = Facts(
@@ -153,7 +160,7 @@ class NetworkDriver(Driver[Config, Plan]):
             self.config.value,
             self._watch.survey.value,
             self._readiness.value,
-            offer.held(self.ledger.records.values()),
+            self._held(),
             self.attacher.lent.faults.value,
         )
         if not self._offer.known or self._offer.value.facts != facts:
@@ -179,7 +186,7 @@ class NetworkDriver(Driver[Config, Plan]):
             found = await self._watch.survey.get()
             for pf, count in vfs.lacking(found, self.config.value).items():
                 # Some drivers reset the NIC for this, and one that is to move must have no VFs.
-                if pf.id not in offer.held(self.ledger.records.values()).nics:
+                if pf.id not in self._held().nics:
                     await vfs.create(self.context.host, pf, count)
                     await self._watch.refresh()
 

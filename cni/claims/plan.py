@@ -1,5 +1,6 @@
 """What the ledger holds for a claim: all that it takes to make its interfaces."""
 
+from functools import cached_property
 from typing import Literal
 
 from msgspec import Struct
@@ -79,9 +80,31 @@ class Attachment(Struct, frozen=True, omit_defaults=True):
     def names(self) -> set[str]:
         return {self.if_name, *self.port_names}
 
+    def use_of(self, port: Port) -> "Use":
+        # A parent hands its packets to one kind of child, and all ipvlans share one mode.
+        kinds = {"macvlan": "macvlan", "ipvlan": f"ipvlan ({self.chain.main.get('mode') or 'l2'})"}
+        stacking, guaranteed = kinds.get(self.chain.kind, ""), port.whole or port.rate is not None
+        return Use(port.link.id, port.whole, port.rate or 0, guaranteed, stacking, self.shared_vlan)
 
-class Plan(Struct, frozen=True):
+
+class Use(Struct, frozen=True):
+    """What one port means for the others on its NIC."""
+
+    nic: str
+    whole: bool
+    rate: int
+    guaranteed: bool
+    stacking: str
+    shared_vlan: int
+
+
+class Plan(Struct, frozen=True, dict=True):
     attachments: tuple[Attachment, ...]
+
+    @cached_property
+    def uses(self) -> list[Use]:
+        """Kept, because each new claim is checked against all of them."""
+        return [one.use_of(port) for one in self.attachments for port in one.ports]
 
     @property
     def complete(self) -> bool:

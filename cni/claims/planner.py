@@ -23,7 +23,8 @@ _Free = Mapping[str, Iterator[Link]]
 
 def plan(claim: Claim, offer: Offer, others: Sequence[Record[Plan]]) -> Plan:
     interfaces = validate(claim, offer.facts.config)
-    siblings = [one for one in others if not set(one.claim.pods).isdisjoint(claim.pods)]
+    pods = set(claim.pods)
+    siblings = [one for one in others if not pods.isdisjoint(one.claim.pods)]
     taken = {name for one in siblings for each in one.state.attachments for name in each.names}
     taken |= {interface.if_name for interface in interfaces}
     spare = (name for number in itertools.count(1) if (name := f"net{number}") not in taken)

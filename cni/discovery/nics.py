@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cni.claims.plan import Attachment, Port, Terms
+from cni.claims.plan import Attachment, Terms
 from cni.config import MIN_BANDWIDTH, Config, Network, NicRule
 from cni.discovery.links import Link, Survey
 from dra.device import Withheld
@@ -35,21 +35,15 @@ class Nic(Struct, frozen=True):
 
 
 def holdings(attachments: Iterable[Attachment]) -> dict[str, Holding]:
-    ports: dict[str, list[tuple[Port, bool]]] = {}
+    found: dict[str, Holding] = {}
     for attachment in attachments:
         for port in attachment.ports:
-            if port.terms:
-                ports.setdefault(port.link.id, []).append((port, attachment.moves))
-    return {
-        device: Holding(
-            first.link,
-            first.terms or Terms(),
-            moved=moves and not first.vf,
-            vfs=frozenset(port.vf.id for port, _ in shares if port.vf),
-        )
-        for device, shares in ports.items()
-        for first, moves in shares[:1]
-    }
+            if port.terms and (device := port.link.id) not in found:
+                moved = attachment.moves and not port.vf
+                found[device] = Holding(port.link, port.terms, moved, frozenset())
+            if port.terms and port.vf:
+                found[device] = replace(found[device], vfs=found[device].vfs | {port.vf.id})
+    return found
 
 
 def rule_for(link: Link, config: Config) -> NicRule | None:

@@ -11,7 +11,8 @@ from lab.kube import Kube
 from lab.namespace import Namespace
 from lab.programs import run
 
-RUNS = 20
+ROUNDS, RUNS = 8, 5
+_SETTLE_SECONDS = 2
 
 
 @contextlib.contextmanager
@@ -36,14 +37,18 @@ async def hold(on: Stage, claims: int) -> list[tuple[float, float]]:
 
 
 async def main(namespace: str) -> None:
-    async with stage(namespace) as on:
+    quiet, crowded = [], []
+    async with stage(namespace) as few, stage(namespace) as many:
+        await hold(few, 25 - ROUNDS * RUNS // 2)
+        await hold(many, 250 - ROUNDS * RUNS // 2)
         with links(range(50)):
-            await hold(on, 25 - RUNS // 2)
-            quiet = await hold(on, RUNS)
-            with links(range(50, 500)):
-                await hold(on, 250 - 25 - RUNS)
-                crowded = await hold(on, RUNS)
-                memory = on.mebibytes()
+            for _ in range(ROUNDS):  # in turns, since a machine's speed drifts
+                quiet += await hold(few, RUNS)
+                with links(range(50, 500)):
+                    await asyncio.sleep(_SETTLE_SECONDS)
+                    crowded += await hold(many, RUNS)
+                    memory = many.mebibytes()
+                await asyncio.sleep(_SETTLE_SECONDS)
     for part, what in enumerate(("Prepare", "Attach")):
         _figures.compare(
             f"{what} with 250 claims and 1,000 links, against 25 and 100",
