@@ -1,6 +1,7 @@
 """The latest lvm report, shared by all who need one, since a run of lvm is the dearest step."""
 
 import asyncio
+import contextlib
 
 from dra.errors import Problem, explain
 from dra.host.programs import ProgramMissing
@@ -10,11 +11,12 @@ from lvm.report import Report, Volume
 
 IDLE_SECONDS = 60
 _RETRY_SECONDS = 10
-_SETTLE_SECONDS = 1
+_QUIET_SECONDS = 1
+_LONGEST_BURST_SECONDS = 3
 
 
 class Survey(Signal):
-    """Fires when `report` or `error` may have changed."""
+    """Fires after each look."""
 
     def __init__(self, lvm: Lvm) -> None:
         super().__init__()
@@ -39,14 +41,12 @@ class Survey(Signal):
                 pause = IDLE_SECONDS
             except Problem:
                 pause = _RETRY_SECONDS
-            try:
-                async with asyncio.timeout(pause):
-                    await anext(nudges)
-            except TimeoutError:
-                continue
-            await asyncio.sleep(_SETTLE_SECONDS)
-            nudges = Changes(self._nudged)  # the coming look answers the nudges so far
-            await anext(nudges)
+            if await _fires(nudges, within=pause):
+                # Nudges come in bursts, and a look amid one would slow the volume being made.
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_LONGEST_BURST_SECONDS):
+                        while await _fires(nudges, within=_QUIET_SECONDS):
+                            pass
 
     def nudge(self) -> None:
         self._nudged.fire()
@@ -57,11 +57,10 @@ class Survey(Signal):
         self.nudge()
 
     def add(self, volume: Volume) -> None:
-        """Take in a volume that was just made."""
+        """Take in a volume that was just made. Listeners hear of it with the next look."""
         if self._lock.locked():
             self._made_meanwhile.append(volume)
         self.report = self.report.with_volume(volume)
-        self.fire()
         self.nudge()
 
     async def current(self) -> Report:
@@ -99,3 +98,10 @@ class Survey(Signal):
         self._finished = self._started
         self.looked.set(True)
         self.fire()
+
+
+async def _fires(changes: Changes, *, within: float) -> bool:
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(anext(changes), within)
+        return True
+    return False
