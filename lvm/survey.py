@@ -102,6 +102,7 @@ class Survey(Signal):
 
 async def _fires(changes: Changes, *, within: float) -> bool:
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(anext(changes), within)
+        async with asyncio.timeout(within):
+            await anext(changes)
         return True
     return False

@@ -148,7 +148,8 @@ class Attacher:
                 if uid not in self._failures and not vacant:
                     return
                 try:
-                    await asyncio.wait_for(woken.wait(), pause)
+                    async with asyncio.timeout(pause):
+                        await woken.wait()
                 except TimeoutError:
                     pause = min(pause * 2, _LAST_RETRY_SECONDS)
                     if record and vacant and uid not in self._failures and uid not in self._ending:
