@@ -3,6 +3,8 @@ import pytest
 from lab.programs import attempt
 from tests.cni.rig import Rig, links
 
+pytest.register_assert_rewrite("tests.cni.kills")
+
 
 @pytest.fixture
 def machine(tmp_path, request):

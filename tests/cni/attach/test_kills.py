@@ -3,8 +3,7 @@
 import pytest
 
 from tests.cni.authoring import allocated, exclusive, share, trusted
-from tests.cni.rig import links
-from tests.faults import every_point
+from tests.cni.kills import survives_every_kill
 
 pytestmark = pytest.mark.root
 
@@ -25,11 +24,6 @@ def lifetime_of(machine, kind):
     return allocated("db", *parts)
 
 
-def host_state():
-    keys = ("mtu", "address", "ifalias")
-    return {n: ([one.get(k) for k in keys], "UP" in one["flags"]) for n, one in links().items()}
-
-
 @pytest.mark.parametrize(
     ("kind", "pod_survives"),
     [("pool", True), ("host-device", True), ("vxlan", True), ("macvlan", False)],
@@ -37,29 +31,4 @@ def host_state():
 async def test_a_kill_at_any_step_opens_no_gate_early_and_leaks_nothing(
     machine, kind, pod_survives
 ):
-    claim, before = lifetime_of(machine, kind), host_state()
-
-    async def lifetime():
-        await machine.stop(await machine.start(claim))
-        await machine.unprepare(claim)
-
-    for fuse in every_point():
-        async with machine.running(fuse):
-            await fuse.until_blown(lifetime())
-        sandbox = machine.sandboxes[0] if machine.sandboxes else machine.new_sandbox("db")
-        assert not machine.is_open(claim) or links(sandbox)["net1"]["addr_info"], fuse
-        if not pod_survives:
-            machine.destroy(sandbox)
-        async with machine.running() as driver:
-            if pod_survives:
-                await machine.prepare(claim)
-                await driver.doorman.creating(sandbox, [], 120)
-                await machine.until_open(claim)
-                addresses = [one["family"] for one in links(sandbox)["net1"]["addr_info"]]
-                assert addresses.count("inet") == 1, fuse
-                assert await machine.audit() == [], fuse
-                await machine.stop(sandbox)
-                assert list(links(sandbox)) == ["lo"], fuse
-                machine.destroy(sandbox)
-            await machine.unprepare(claim)
-        assert (host_state(), machine.leases(), machine.files()) == (before, [], []), fuse
+    await survives_every_kill(machine, lifetime_of(machine, kind), pod_survives=pod_survives)

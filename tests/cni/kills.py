@@ -1,0 +1,38 @@
+"""One claim's lifetime, killed before and after each of its steps in turn."""
+
+from tests.cni.rig import links
+from tests.faults import every_point
+
+
+def host_state():
+    keys = ("mtu", "address", "ifalias")
+    return {n: ([one.get(k) for k in keys], "UP" in one["flags"]) for n, one in links().items()}
+
+
+async def survives_every_kill(machine, claim, *, pod_survives=True, state=host_state):
+    before = state()
+
+    async def lifetime():
+        await machine.stop(await machine.start(claim))
+        await machine.unprepare(claim)
+
+    for fuse in every_point():
+        async with machine.running(fuse):
+            await fuse.until_blown(lifetime())
+        sandbox = machine.sandboxes[0] if machine.sandboxes else machine.new_sandbox("db")
+        assert not machine.is_open(claim) or links(sandbox)["net1"]["addr_info"], fuse
+        if not pod_survives:
+            machine.destroy(sandbox)
+        async with machine.running() as driver:
+            if pod_survives:
+                await machine.prepare(claim)
+                await driver.doorman.creating(sandbox, [], 120)
+                await machine.until_open(claim)
+                addresses = [one["family"] for one in links(sandbox)["net1"]["addr_info"]]
+                assert addresses.count("inet") == 1, fuse
+                assert await machine.audit() == [], fuse
+                await machine.stop(sandbox)
+                assert list(links(sandbox)) == ["lo"], fuse
+                machine.destroy(sandbox)
+            await machine.unprepare(claim)
+        assert (state(), machine.leases(), machine.files()) == (before, [], []), fuse
