@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import signal
 import sys
 
 import click
@@ -58,6 +59,9 @@ def drayard() -> None:
 def main() -> None:
     # gRPC reads this as it is imported. Every child execs at once, so it needs no care at a fork.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    if sys.platform == "linux":
+        # If the parent ignored it, the kernel would throw away the exit status of every program.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     try:
         drayard()
     except* Problem as problems:

@@ -55,14 +55,15 @@ def soak(pods: int, kills: int, seed: int) -> None:
                         mishap()
                     for name, values in samples.items():
                         values.append(steady.metric(name))
+            seconds = time.monotonic() - started
+            print(f"{churn.completed.total()} pods completed {dict(churn.completed)}")
+            print(f"{kills} kills and {len(others)} other mishaps in {seconds:.0f} s")
+            print(f"started without a device: {churn.bare or 'none'}")
+            print(f"interrupted: {churn.interrupted or 'none'}")
+            flat = [_is_flat(name, values) for name, values in samples.items()]
             for node in PLAN:
                 workload.wait_until_clean(machine(node))
-    print(f"{churn.completed.total()} pods completed {dict(churn.completed)}")
-    print(f"{kills} kills and {len(others)} other mishaps in {time.monotonic() - started:.0f} s")
-    print(f"started without a device: {churn.bare or 'none'}")
-    print(f"interrupted: {churn.interrupted or 'none'}")
     print("the audit passes on every node")
-    flat = [_is_flat(name, values) for name, values in samples.items()]
     sys.exit(1 if churn.bare or not all(flat) else 0)
 
 
