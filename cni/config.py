@@ -11,6 +11,7 @@ from msgspec import Meta
 from cni.addresses.pool import Pool
 from cni.addresses.spans import Span
 from cni.runtime.chain import PLUGIN_NAME, Chain, ipam_of, parse
+from dra.device import device_name
 from dra.quantity import BitsPerSecond
 from dra.schema import Section
 
@@ -61,7 +62,7 @@ class Network(Section, frozen=True, dict=True):
     node_selector: dict[str, str] = {}
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", self.name):
+        if not self.name or device_name(self.name) != self.name:
             raise ValueError("name must be a DNS label: lower-case letters, digits and `-`")
         if "master" in self.chain.main:
             raise ValueError("move the config's master to `parent`, so that the NIC is protected")

@@ -20,6 +20,7 @@ from cni.claims.plan import Plan
 from cni.config import Config, Runtime
 from cni.discovery import marks, offer, readiness, survey
 from cni.discovery.offer import Facts, Offer, Readiness
+from cni.discovery.watch import Watch
 from cni.nri.plugin import Plugin
 from cni.runtime.plugins import Plugins
 from cni.runtime.verbs import Verbs
@@ -50,7 +51,7 @@ class NetworkDriver(Driver[Config, Plan]):
         self._offer: Latest[Offer] = Latest()
         self._last_held: tuple[list[Record[Plan]], offer.Held] = [], offer.Held()
         self._swept_addresses = False
-        self._watch = survey.Watch(host, self.config)
+        self._watch = Watch(host, self.config)
         self._plugins = Plugins(host, self._settings)
         self._verbs = Verbs(self._plugins)
         self._leases = Leases(context, self.ledger)

@@ -79,12 +79,6 @@ class Quantity(int):
         return cls(math.ceil(amount))
 
 
-class Bytes(Quantity):
-    """Also `10GiB` and `10 GB`."""
-
-    _measure = "[Bb]"
-
-
 class BitsPerSecond(Quantity):
     """Also `10Gbit`, `10 Gb/s` and `10Gbps`. Not `10GB`, which may mean bytes."""
 

@@ -75,11 +75,11 @@ def load(host: Host, folders: Folders) -> tuple[Fault, ...]:
     except (OSError, msgspec.DecodeError) as error:
         log.warning("earlier XIDs are forgotten: %s: %s", _path(folders), explain(error))
         return ()
-    return stored.faults if (stored.version, stored.boot) == (_VERSION, _boot(host)) else ()
+    return stored.faults if (stored.version, stored.boot) == (_VERSION, host.boot_id()) else ()
 
 
 async def save(host: Host, folders: Folders, faults: tuple[Fault, ...]) -> None:
-    data = msgspec.json.encode(_File(_VERSION, _boot(host), faults))
+    data = msgspec.json.encode(_File(_VERSION, host.boot_id(), faults))
     try:
         await host.write("xids-write", _path(folders), data, durable=False)
     except OSError as error:
@@ -88,7 +88,3 @@ async def save(host: Host, folders: Folders, faults: tuple[Fault, ...]) -> None:
 
 def _path(folders: Folders) -> Path:
     return folders.state / "gpu-xids.json"
-
-
-def _boot(host: Host) -> str | None:
-    return host.read("/proc/sys/kernel/random/boot_id")

@@ -7,14 +7,13 @@ from cni.attach import moving, namespaces, vfs
 from cni.claims import settings
 from cni.claims.plan import Attachment
 from cni.claims.settings import Settings
-from cni.discovery.survey import Watch
+from cni.discovery.watch import Watch
 from cni.runtime import result as results
 from cni.runtime.chain import Json
 from dra.host import netlink
 from dra.host.machine import Host
 
 _NO_DUPLICATE_DETECTION = 0x02
-_SCOPE_LINK = 253
 
 
 async def make(host: Host, watch: Watch, attachment: Attachment, netns: str) -> None:
@@ -54,7 +53,7 @@ async def configure(host: Host, attachment: Attachment, netns: str, ipam: Json) 
             gateway = route.gw or gateways.get(target.version)
             more = {"gateway": gateway, "priority": route.priority, "table": route.table}
             if not gateway:
-                more["scope"] = _SCOPE_LINK
+                more["scope"] = netlink.SCOPE_LINK
             family = AF_INET if target.version == 4 else AF_INET6
             given_keys = {key: value for key, value in more.items() if value is not None}
             session.route("append", family=family, dst=str(target), oif=index, **given_keys)

@@ -2,12 +2,11 @@
 
 import asyncio
 import errno
-import socket
 from collections.abc import Iterable
 
 from cni.attach import namespaces
 from cni.discovery.links import Link
-from cni.discovery.survey import Watch
+from cni.discovery.watch import Watch
 from dra.errors import Problem
 from dra.host import netlink
 from dra.host.machine import Host
@@ -29,7 +28,7 @@ async def lend(host: Host, link: Link, netns: str, name: str) -> None:
 
 async def take_back(host: Host, lent: Link, netns: str) -> None:
     if link := among(await namespaces.links_in(host, netns), lent):
-        await _move(host, link, source=netns, target=namespaces.HOSTS, ifname=_name_for(lent))
+        await _move(host, link, source=netns, target=namespaces.HOSTS, ifname=_name_for(host, lent))
 
 
 async def on_host(host: Host, watch: Watch, lent: Link) -> Link | None:
@@ -51,7 +50,7 @@ async def on_host(host: Host, watch: Watch, lent: Link) -> Link | None:
 async def restore(host: Host, link: Link, lent: Link) -> None:
     """One that the host has taken into use since it came back is left alone."""
     pairs = {
-        "ifname": (link.name, lent.name if link.name == lent.name else _name_for(lent)),
+        "ifname": (link.name, lent.name if link.name == lent.name else _name_for(host, lent)),
         "ifalias": (link.alias, lent.alias),
         "mtu": (link.mtu, lent.mtu),
         "address": (link.mac, lent.mac),
@@ -77,20 +76,10 @@ async def restore(host: Host, link: Link, lent: Link) -> None:
         ) from error
 
 
-async def delete(host: Host, link: Link, netns: str | None) -> None:
-    try:
-        await netlink.change(
-            host, "link-delete", lambda session: session.link("del", index=link.index), netns=netns
-        )
-    except netlink.Refused as error:
-        if error.code != errno.ENODEV:
-            raise
-
-
-def _name_for(lent: Link) -> str:
+def _name_for(host: Host, lent: Link) -> str:
     """The kernel gives a lent VF's name to the next new one. No rule depends on it."""
-    taken = lent.is_vf and any(name == lent.name for _, name in socket.if_nameindex())
-    return "eth%d" if taken else lent.name
+    taken = lent.is_vf and host.exists(f"/sys/class/net/{lent.name}")
+    return "vf%d" if taken else lent.name  # the next `ethN` may be that of a NIC which is lent
 
 
 async def _move(host: Host, link: Link, *, source: str | None, target: str, **keys: str) -> None:

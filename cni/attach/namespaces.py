@@ -14,10 +14,6 @@ from dra.host.machine import Host
 HOSTS = "/proc/self/ns/net"
 
 
-def boot_id(host: Host) -> str:
-    return host.read("/proc/sys/kernel/random/boot_id") or ""
-
-
 def is_live(host: Host, netns: str) -> bool:
     """Whether it is a namespace, and not the host's. An unmounted one leaves a plain file."""
     try:

@@ -19,7 +19,6 @@ _QUEUE_SECONDS = 0.05
 _U32_MAX = 2**32 - 1
 
 _IFINFOMSG = struct.Struct("4xiII")  # index, flags, which flags to change
-_IFF_UP = 1
 
 _TCMSG = struct.Struct("4xiIII")  # index, handle, parent, a filter's priority and protocol
 _TC_H_ROOT, _TC_H_INGRESS = 0xFFFFFFFF, 0xFFFFFFF1
@@ -55,7 +54,7 @@ async def make_ifb(host: Host, netns: str, name: str, bits_per_second: int) -> N
         ifb = socket.if_nametoindex(ifb_of(name))
         send(netlink.NEW_QUEUE, _token_bucket(ifb, bits_per_second // 8))
         # Only now, since the kernel pauses to swap the queue of a link that is up.
-        send(netlink.SET_LINK, _IFINFOMSG.pack(ifb, _IFF_UP, _IFF_UP))
+        send(netlink.SET_LINK, _IFINFOMSG.pack(ifb, netlink.IFF_UP, netlink.IFF_UP))
 
     await netlink.change_raw(host, "ifb-add", make, netns=netns)
 

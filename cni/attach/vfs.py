@@ -12,7 +12,7 @@ from cni.claims.plan import Port
 from cni.config import Config
 from cni.discovery.links import Link, Survey
 from cni.discovery.nics import rule_for
-from cni.discovery.survey import Watch
+from cni.discovery.watch import Watch
 from dra.errors import Problem
 from dra.host import netlink
 from dra.host.machine import Host

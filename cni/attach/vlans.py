@@ -1,6 +1,5 @@
 """A network's VLAN: one link on the host, made for its first pod and removed after its last."""
 
-import errno
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -62,10 +61,4 @@ class SharedVlans:
             if self._users[name]:
                 return
             del self._users[name]
-            try:
-                await netlink.change(
-                    self._host, "vlan-delete", lambda session: session.link("del", ifname=name)
-                )
-            except netlink.Refused as error:
-                if error.code != errno.ENODEV:
-                    raise
+            await netlink.delete_link(self._host, "vlan-delete", ifname=name)

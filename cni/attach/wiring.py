@@ -12,12 +12,13 @@ from cni.claims.plan import Attachment, Plan, Port
 from cni.config import Config
 from cni.discovery import rdma
 from cni.discovery.links import Survey
-from cni.discovery.survey import Watch
+from cni.discovery.watch import Watch
 from cni.nri.sandbox import Sandbox
 from cni.runtime import result as results
 from cni.runtime.chain import BUILT_IN, Json
 from cni.runtime.verbs import Target, Verbs
 from dra.errors import Problem, explain
+from dra.host import netlink
 from dra.host.machine import Host
 from dra.ledger import Record
 from dra.tasks import Latest, Locks
@@ -33,7 +34,7 @@ class Wiring:
         self._verbs = verbs
         self._journal = journal
         self._sandbox_lock = Locks()  # CNI allows one operation at a time for a container
-        self._boot = namespaces.boot_id(host)
+        self._boot = host.boot_id()
         self._vlans = vlans.SharedVlans(host, journal.entries.values())
 
     async def attach(self, record: Record[Plan], sandbox: Sandbox) -> Entry:
@@ -159,7 +160,7 @@ class Wiring:
             await self._verbs.delete(chain, target, wire.result, link_is_gone=gone)
         finally:
             for one in made:
-                await moving.delete(host, one, netns)
+                await netlink.delete_link(host, "link-delete", netns=netns, index=one.index)
             for port in attachment.ports if attachment.moves else ():
                 await self._recover(port, netns, rebooted=entry.boot != self._boot)
         await self._vlans.leave(entry.uid, attachment)

@@ -1,7 +1,7 @@
 """The keys of the plugins that the agent has built in, and those that ask for an address."""
 
 import re
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta
@@ -12,7 +12,6 @@ from cni.runtime.chain import Chain, Json
 from dra.errors import Invalid
 from dra.schema import convert
 
-T = TypeVar("T")
 BOND_MODES = (
     *("balance-rr", "active-backup", "balance-xor", "broadcast"),
     *("802.3ad", "balance-tlb", "balance-alb"),

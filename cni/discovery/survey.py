@@ -1,7 +1,5 @@
-"""The host's links: one look at them, and another when netlink tells of a change that counts."""
+"""One look at the host's links, live or recorded."""
 
-import asyncio
-import contextlib
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -18,61 +16,10 @@ from dra.host import netlink, threads
 from dra.host.machine import Host
 from dra.host.netlink import Message
 from dra.host.pci import Bus
-from dra.tasks import Changes, Latest, Signal
 
 _OF_PODS = ("veth", "netkit", "tun")
 _ALWAYS = ("", "ipoib", "vlan", "vxlan")
 _IFF_LOWER_UP = 0x10000
-_SCOPE_LINK = 253
-_UNANNOUNCED_SECONDS = 300
-"""Netlink says nothing of a new RDMA device."""
-
-
-class Watch:
-    def __init__(self, host: Host, config: Latest[Config]) -> None:
-        self._host = host
-        self._config = config
-        self._stale = Signal()
-        self._turn = asyncio.Lock()
-        self._known: dict[int, Link] = {}
-        self.survey: Latest[Survey] = Latest()
-
-    async def run(self) -> None:
-        groups = netlink.LINKS | netlink.ADDRESSES | netlink.ROUTES
-        with contextlib.closing(netlink.Subscription(groups)) as events:
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._listen(events), name="netlink events")
-                async for _ in Changes(self._stale, self._config, every=_UNANNOUNCED_SECONDS):
-                    await self.refresh()
-
-    async def refresh(self) -> Survey:
-        """For those who cannot act on what was true a moment ago."""
-        async with self._turn:
-            survey = await look(self._host, self._config.value)
-            self._known = {link.index: _as_told(link) for link in survey.links}
-            self.survey.set(survey)
-            return survey
-
-    async def _listen(self, events: netlink.Subscription) -> None:
-        while True:
-            messages = await events.receive()
-            async with self._turn:  # judge them by the look that is under way, not the one before
-                if messages is None or any(map(self._counts, messages)):
-                    self._stale.fire()
-
-    def _counts(self, message: Message) -> bool:
-        """Pods come and go without causing a look."""
-        if message.type in (netlink.NEW_ROUTE, netlink.DEL_ROUTE):
-            return _is_default_route(message)
-        index = struct.unpack_from("i", message.body, 4)[0]
-        if message.type in (netlink.NEW_ADDRESS, netlink.DEL_ADDRESS):
-            return index in self._known and _is_global_address(message)
-        if message.type == netlink.DEL_LINK or not _is_usable_link(message):
-            return index in self._known
-        if index in self._known:
-            return parse_link(message.decode()) != self._known[index]
-        wanted = _is_wanted(self._config.value)
-        return not _is_of_a_pod(message, wanted) and wanted(parse_link(message.decode()))
 
 
 async def look(host: Host, config: Config) -> Survey:
@@ -92,7 +39,7 @@ def parse_link(message: Any) -> Link:
         name=message.get_attr("IFLA_IFNAME"),
         mac=message.get_attr("IFLA_ADDRESS") or "",
         mtu=message.get_attr("IFLA_MTU") or 0,
-        up=bool(message["flags"] & sysfs.IFF_UP),
+        up=bool(message["flags"] & netlink.IFF_UP),
         carrier=bool(message["flags"] & _IFF_LOWER_UP),
         kind=kind,
         alias=message.get_attr("IFLA_IFALIAS") or "",
@@ -105,17 +52,17 @@ def parse_link(message: Any) -> Link:
 
 def all_links(skip: Callable[[Message], bool] = lambda message: False) -> list[Link]:
     """Those of this thread's namespace. It blocks."""
-    found = netlink.dump(netlink.GET_LINK, lambda one: _is_usable_link(one) and not skip(one))
+    found = netlink.dump(netlink.GET_LINK, lambda one: is_usable_link(one) and not skip(one))
     return [parse_link(one.decode()) for one in found]
 
 
 def _live(host: Host, config: Config) -> Survey:
-    links = all_links(skip=partial(_is_of_a_pod, wanted=_is_wanted(config)))
+    links = all_links(skip=partial(is_of_a_pod, wanted=is_wanted(config)))
     owners: dict[str, int] = {}
-    for message in map(Message.decode, netlink.dump(netlink.GET_ADDRESS, _is_global_address)):
+    for message in map(Message.decode, netlink.dump(netlink.GET_ADDRESS, is_global_address)):
         owners[message.get_attr("IFA_LOCAL") or message.get_attr("IFA_ADDRESS")] = message["index"]
     defaults = set()
-    for route in map(Message.decode, netlink.dump(netlink.GET_ROUTE, _is_default_route)):
+    for route in map(Message.decode, netlink.dump(netlink.GET_ROUTE, is_default_route)):
         defaults |= {hop["oif"] for hop in route.get_attr("RTA_MULTIPATH") or ()}
         defaults.add(route.get_attr("RTA_OIF"))
     addresses = {index: address for address, index in reversed(owners.items())}
@@ -136,7 +83,7 @@ def _described(
     bus = Bus(host)
     found = [
         replace(sysfs.describe(host, bus, link), host_use=uses.get(link.index, ""))
-        for link in filter(_is_wanted(config), links)
+        for link in filter(is_wanted(config), links)
     ]
     placed = (
         replace(link, topology=_shared([one for one in found if one.master == link.index]))
@@ -156,13 +103,13 @@ def _shared(members: Sequence[Link]) -> Topology:
     return Topology(**{field: seen.pop() for field, seen in values.items() if len(seen) == 1})
 
 
-def _is_wanted(config: Config) -> Callable[[Link], bool]:
+def is_wanted(config: Config) -> Callable[[Link], bool]:
     matches = [rule.match for rule in config.nics]
     matches += filter(None, (network.parent_match for network in config.networks))
     return lambda link: link.kind in _ALWAYS or link.lower > 0 or any(map(link.fits, matches))
 
 
-def _is_of_a_pod(message: Message, wanted: Callable[[Link], bool]) -> bool:
+def is_of_a_pod(message: Message, wanted: Callable[[Link], bool]) -> bool:
     """Told without decoding, which takes two milliseconds a link."""
     found = netlink.attributes(message.body[16:])
     info = netlink.attributes(found.get(netlink.IFLA_LINKINFO, b""))
@@ -172,21 +119,17 @@ def _is_of_a_pod(message: Message, wanted: Callable[[Link], bool]) -> bool:
     return kind in _OF_PODS and not wanted(Link(0, name, mac, kind=kind))
 
 
-def _as_told(link: Link) -> Link:
-    return replace(link, speed=None, hardware=None, topology=Topology(), rdma=False, host_use="")
-
-
-def _is_usable_link(message: Message) -> bool:
+def is_usable_link(message: Message) -> bool:
     # A bridge tells of its ports with the same type of message, in a family of its own.
     family, kind = struct.unpack_from("BxH", message.body)
     return not family and kind in (sysfs.ETHERNET, sysfs.INFINIBAND)
 
 
-def _is_global_address(message: Message) -> bool:
+def is_global_address(message: Message) -> bool:
     family, _, _, scope = message.body[:4]
-    return family in (2, 10) and scope < _SCOPE_LINK
+    return family in (2, 10) and scope < netlink.SCOPE_LINK
 
 
-def _is_default_route(message: Message) -> bool:
+def is_default_route(message: Message) -> bool:
     family, prefix_length = message.body[:2]
     return family in (2, 10) and not prefix_length

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from cni.discovery import rdma
 from cni.discovery.links import Hardware, Link
 from dra.device import Topology, device_name, pci_name
+from dra.host.netlink import IFF_UP
 from dra.host.pci import Bus, Function
 from dra.host.tree import Tree
 
 NET = PurePosixPath("/sys/class/net")
 ETHERNET, INFINIBAND = 1, 32
-IFF_UP = 1
 _REPRESENTOR = re.compile(r"(c\d+)?pf\d+([vs]f\d+)?")
 
 

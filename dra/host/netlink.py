@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from dra.errors import Problem
-from dra.host import threads
 from dra.host.machine import Host
 from dra.host.tree import HostPath
 
@@ -27,6 +26,7 @@ NEW_ADDRESS, DEL_ADDRESS, GET_ADDRESS = 20, 21, 22
 NEW_ROUTE, DEL_ROUTE, GET_ROUTE = 24, 25, 26
 NEW_QUEUE, NEW_FILTER = 36, 44
 IFLA_ADDRESS, IFLA_IFNAME, IFLA_TXQLEN, IFLA_LINKINFO, IFLA_INFO_KIND = 1, 3, 13, 18, 1
+IFF_UP, SCOPE_LINK = 1, 253
 LINKS, ADDRESSES, ROUTES = 0x1, 0x110, 0x440
 """Groups to subscribe to; the last two cover IPv4 and IPv6."""
 
@@ -71,6 +71,17 @@ async def change(
     return await host.change(step, lambda: _in_session(step, function), netns=netns)
 
 
+async def delete_link(
+    host: Host, step: str, *, netns: HostPath | None = None, **which: int | str
+) -> None:
+    """By `index` or by `ifname`. One that is gone already is no error."""
+    try:
+        await change(host, step, lambda session: session.link("del", **which), netns=netns)
+    except Refused as error:
+        if error.code != errno.ENODEV:
+            raise
+
+
 async def change_raw(
     host: Host, step: str, function: Callable[[Send], None], *, netns: HostPath
 ) -> None:
@@ -101,11 +112,6 @@ def attributes(data: bytes) -> dict[int, bytes]:
         found[kind & _TYPE_BITS] = data[offset + 4 : offset + length]
         offset += max(length + 3, 4) & ~3
     return found
-
-
-async def read(host: Host, function: Callable[[Session], T], *, netns: HostPath | None = None) -> T:
-    namespace = host.path(netns) if netns else None
-    return await threads.call(lambda: _in_session("netlink", function), netns=namespace)
 
 
 def dump(kind: int, wanted: Callable[[Message], bool] = lambda message: True) -> list[Message]:

@@ -44,6 +44,9 @@ class Tree:
                     ahead += reversed(target.split("/"))
         return PurePosixPath("/dev/null/too-many-links" if ahead else done or "/")
 
+    def boot_id(self) -> str:
+        return self.read("/proc/sys/kernel/random/boot_id") or ""
+
     def exists(self, path: HostPath) -> bool:
         return os.access(self.path(path), os.F_OK)
 

@@ -101,12 +101,9 @@ class Kube:
         path = _path(resource, whole.get("metadata", {}).get("namespace", ""))
         return await self._call("POST", resource, path, body=whole, dry_run=dry_run)
 
-    async def replace(
-        self, resource: Resource[T], body: Body, *, subresource: str = "", dry_run: bool = False
-    ) -> T:
+    async def replace(self, resource: Resource[T], body: Body) -> T:
         whole = manifest(resource, body)
-        path = _path_of(resource, whole, subresource)
-        return await self._call("PUT", resource, path, body=whole, dry_run=dry_run)
+        return await self._call("PUT", resource, _path_of(resource, whole, ""), body=whole)
 
     async def patch(
         self,

@@ -28,8 +28,3 @@ async def _one(name: str, check: Check) -> Sequence[Finding]:
         return [Finding(name, "failed", f"no answer in {_SECONDS} s", cure)]
     except (Problem, OSError) as error:
         return [Finding(name, "failed", explain(error), "mend that, and run doctor again")]
-
-
-def some(names: Sequence[str], limit: int = 5) -> str:
-    more = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + more

@@ -10,7 +10,8 @@ from dra.kube import resources as api
 from dra.kube.client import Kube
 from dra.kube.errors import ApiError, NotFound
 from dra.kube.objects import Object, Resource, Struct
-from drayard.doctor.checks import some, together
+from drayard.doctor.checks import together
+from drayard.explain.words import some
 from lvm.names import DRIVER as STORAGE_DRIVER
 
 GUARD = "drayard-scheduler-guard"

@@ -9,7 +9,8 @@ from dra.kube import resources as api
 from dra.kube.client import Kube
 from dra.kube.errors import Forbidden
 from dra.kube.objects import Object, Resource, Struct
-from drayard.doctor.checks import some, together
+from drayard.doctor.checks import together
+from drayard.explain.words import some
 
 _INSTALL = "install or upgrade the chart (docs/install.md)"
 

@@ -1,6 +1,5 @@
 """The claims in a file, read strictly: a key that is misspelt is a mistake and not a default."""
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -10,17 +9,15 @@ from dra import schema
 from dra.errors import Invalid
 from dra.kube import resources as api
 from dra.kube.objects import Resource
+from drayard.profiles import syntax
 
 _RESOURCES: dict[str, Resource[Any]] = {
     one.kind.lower(): one for one in (api.CLAIMS, api.CLAIM_TEMPLATES)
 }
-_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 
 
 def check_name(name: object) -> None:
-    if not (
-        isinstance(name, str) and len(name) <= 253 and re.fullmatch(rf"{_LABEL}(\.{_LABEL})*", name)
-    ):
+    if not isinstance(name, str) or syntax.subdomain(name):
         raise Invalid(f"{str(name)[:64]!r} is no name; use lower-case letters, digits and dashes")
 
 

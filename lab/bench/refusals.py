@@ -12,7 +12,7 @@ from cni.nri.framing import Decoder
 from dra import documents
 from dra.claim import Allocation, Claim, Config
 from dra.errors import Problem
-from dra.quantity import Bytes
+from dra.quantity import Quantity
 from lvm import report
 
 SPARE_MEMORY = 128 << 20
@@ -37,8 +37,8 @@ CASES: dict[str, Callable[[], object]] = {
     "a range of 16 million ids": lambda: read_config(
         "vxlans: [{ids: 1-16000000, remote: 239.1.1.1}]"
     ),
-    "a quantity of a million digits": lambda: Bytes.parse("9" * 10**6),
-    "a quantity with a huge exponent": lambda: Bytes.parse("1e999999999"),
+    "a quantity of a million digits": lambda: Quantity.parse("9" * 10**6),
+    "a quantity with a huge exponent": lambda: Quantity.parse("1e999999999"),
     "a claim's chain nested 5,000 deep": lambda: validate_claim('{"a":' + "[" * 5000),
     "a claim's chain of 500 plugins": lambda: validate_claim(
         {"plugins": [{"type": "macvlan"}, *[{"type": "sbr"}] * 500]}

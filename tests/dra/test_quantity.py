@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from dra import quantity
 from dra.errors import Invalid
-from dra.quantity import BitsPerSecond, Bytes, Quantity
+from dra.quantity import BitsPerSecond, Quantity
 
 
 @pytest.mark.parametrize(
@@ -47,6 +47,6 @@ def test_people_see_a_rounded_amount():
 
 def test_a_unit_may_be_spelt_as_people_do_unless_that_is_ambiguous():
     assert {BitsPerSecond.parse(text) for text in ("1g", "1 Gbit", "1000mbps", "1Gb/s")} == {10**9}
-    assert {Bytes.parse(text) for text in ("1gi", "1 GiB", "1024MiB")} == {1 << 30}
+    assert {Quantity.parse(text) for text in ("1gi", "1 Gi", "1024Mi")} == {1 << 30}
     with pytest.raises(Invalid, match="'1GB' is no quantity"):
         BitsPerSecond.parse("1GB")

@@ -228,4 +228,5 @@ def test_a_vf_is_set_carries_traffic_and_is_reset_and_a_bond_of_two_waits_for_it
     assert_fails_over(ns, "bonded", set_pf)
     ns.delete("pod", "bonded")
     assert settings() == {(False, 0, None)}
-    assert len(vm.sh("ls -d /sys/class/net/eth[12]/device/virtfn*/net/eth*").split()) == 4
+    names = sorted(vm.sh("ls /sys/class/net/eth1/device/virtfn?/net | grep -v /").split())
+    assert [name.rstrip("0123456789") for name in names] == ["eth", "vf"], "eth2's took a name"

@@ -1,0 +1,72 @@
+"""Another look at the host's links whenever netlink tells of a change that counts."""
+
+import asyncio
+import contextlib
+import struct
+
+from msgspec.structs import replace
+
+from cni.config import Config
+from cni.discovery import survey
+from cni.discovery.links import Link, Survey
+from dra.device import Topology
+from dra.host import netlink
+from dra.host.machine import Host
+from dra.host.netlink import Message
+from dra.tasks import Changes, Latest, Signal
+
+_UNANNOUNCED_SECONDS = 300
+"""Netlink says nothing of a new RDMA device."""
+
+
+class Watch:
+    def __init__(self, host: Host, config: Latest[Config]) -> None:
+        self._host = host
+        self._config = config
+        self._stale = Signal()
+        self._turn = asyncio.Lock()
+        self._known: dict[int, Link] = {}
+        self.survey: Latest[Survey] = Latest()
+
+    async def run(self) -> None:
+        groups = netlink.LINKS | netlink.ADDRESSES | netlink.ROUTES
+        with contextlib.closing(netlink.Subscription(groups)) as events:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._listen(events), name="netlink events")
+                async for _ in Changes(self._stale, self._config, every=_UNANNOUNCED_SECONDS):
+                    await self.refresh()
+
+    async def refresh(self) -> Survey:
+        """For those who cannot act on what was true a moment ago."""
+        async with self._turn:
+            found = await survey.look(self._host, self._config.value)
+            self._known = {link.index: _as_told(link) for link in found.links}
+            self.survey.set(found)
+            return found
+
+    async def _listen(self, events: netlink.Subscription) -> None:
+        while True:
+            messages = await events.receive()
+            async with self._turn:  # judge them by the look that is under way, not the one before
+                if messages is None or any(map(self._counts, messages)):
+                    self._stale.fire()
+
+    def _counts(self, message: Message) -> bool:
+        """Pods come and go without causing a look."""
+        if message.type in (netlink.NEW_ROUTE, netlink.DEL_ROUTE):
+            return survey.is_default_route(message)
+        index = struct.unpack_from("i", message.body, 4)[0]
+        if message.type in (netlink.NEW_ADDRESS, netlink.DEL_ADDRESS):
+            return index in self._known and survey.is_global_address(message)
+        if message.type == netlink.DEL_LINK or not survey.is_usable_link(message):
+            return index in self._known
+        if index in self._known:
+            return survey.parse_link(message.decode()) != self._known[index]
+        wanted = survey.is_wanted(self._config.value)
+        return not survey.is_of_a_pod(message, wanted) and wanted(
+            survey.parse_link(message.decode())
+        )
+
+
+def _as_told(link: Link) -> Link:
+    return replace(link, speed=None, hardware=None, topology=Topology(), rdma=False, host_use="")
