@@ -63,9 +63,9 @@ class Watch:
         if index in self._known:
             return survey.parse_link(message.decode()) != self._known[index]
         wanted = survey.is_wanted(self._config.value)
-        return not survey.is_of_a_pod(message, wanted) and wanted(
-            survey.parse_link(message.decode())
-        )
+        if survey.is_of_a_pod(message, wanted):
+            return False
+        return wanted(survey.parse_link(message.decode()))
 
 
 def _as_told(link: Link) -> Link:

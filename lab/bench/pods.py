@@ -3,7 +3,10 @@
 import asyncio
 import random
 import time
+from collections import Counter
 from collections.abc import Callable
+
+import psutil
 
 from dra.kube.client import connect
 from dra.kube.mirror import Mirror
@@ -18,7 +21,7 @@ from lab.soak.workload import request
 
 NODE = "node2"
 SINGLES = 40
-BURSTS = 2
+BURSTS = 3
 
 
 class _Status(Struct, frozen=True):
@@ -37,6 +40,14 @@ def install_template(ns: Namespace) -> None:
     }
     template = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaimTemplate"}
     ns.apply(template | {"metadata": {"name": "nic"}, "spec": {"spec": {"devices": devices}}})
+
+
+def cpu_seconds() -> Counter[str]:
+    """By program, with the children that have ended."""
+    used: Counter[str] = Counter()
+    for process in psutil.process_iter(["name", "cpu_times"]):
+        used[process.info["name"]] += sum(process.info["cpu_times"][:4])
+    return used
 
 
 async def main(ns: Namespace) -> None:
@@ -69,14 +80,19 @@ async def main(ns: Namespace) -> None:
             ("Pod created to running, with a NIC claim", 1, SINGLES, 1.1),
             ("100 such pods at once, until all run", 100, BURSTS, 1.2),
         ):
-            ours, baseline = [], []
+            ours, baseline, extra = [], [], Counter[str]()
             for _ in range(runs):
-                for times, templates in ((ours, ["nic"]), (baseline, [])):
+                for times, templates, sign in ((ours, ["nic"], 1), (baseline, [], -1)):
+                    before = cpu_seconds()
                     times.append(await start(count, templates))
+                    for name, seconds in (cpu_seconds() - before).items():
+                        extra[name] += sign * seconds / (count * runs)
                     if running() >= 20:
                         await clear()
             await clear()
             _figures.compare(what, ours, baseline, target=target)
+            shares = (f"{name} {seconds * 1000:.0f}" for name, seconds in extra.most_common(7))
+            print(f"  more ms of CPU for each pod: {', '.join(shares)}")
         watch.cancel()
 
 
