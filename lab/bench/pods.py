@@ -50,6 +50,11 @@ def cpu_seconds() -> Counter[str]:
     return used
 
 
+def print_shares(extra: Counter[str], *, pods: int) -> None:
+    shares = (f"{name} {seconds * 1000 / pods:.0f}" for name, seconds in extra.most_common(7))
+    print(f"  more ms of CPU for each pod: {', '.join(shares)}")
+
+
 async def main(ns: Namespace) -> None:
     async with connect() as kube:
         pods = Mirror(kube, PODS.read_as(_Pod), namespace=ns.name)
@@ -82,17 +87,16 @@ async def main(ns: Namespace) -> None:
         ):
             ours, baseline, extra = [], [], Counter[str]()
             for _ in range(runs):
-                for times, templates, sign in ((ours, ["nic"], 1), (baseline, [], -1)):
+                sides = ((ours, ["nic"], extra.update), (baseline, [], extra.subtract))
+                for times, templates, account in sides:
                     before = cpu_seconds()
                     times.append(await start(count, templates))
-                    for name, seconds in (cpu_seconds() - before).items():
-                        extra[name] += sign * seconds / (count * runs)
+                    account(cpu_seconds() - before)
                     if running() >= 20:
                         await clear()
             await clear()
             _figures.compare(what, ours, baseline, target=target)
-            shares = (f"{name} {seconds * 1000:.0f}" for name, seconds in extra.most_common(7))
-            print(f"  more ms of CPU for each pod: {', '.join(shares)}")
+            print_shares(extra, pods=count * runs)
         watch.cancel()
 
 
