@@ -83,8 +83,8 @@ def show_topology(ns: Namespace) -> None:
         "NIC": VM.sh(
             f"readlink -f $(dirname $(grep -lx {parent} /sys/class/net/*/ifindex))/device"
         ),
-        # An NVMe disk belongs to a subsystem, whose controller is the PCI device.
-        "disk": ns.sh(POD, f"readlink -f /sys/dev/block/{volume}/slaves/*/device/nvme?/device"),
+        # An NVMe disk belongs to a controller, which belongs to the PCI device.
+        "disk": ns.sh(POD, f"readlink -f /sys/dev/block/{volume}/slaves/*/device/device"),
     }
     show("DEVICE  PLACE", "".join(f"{name:7} {path}" for name, path in paths.items()))
     roots = [re.findall(r"/(pci\w+:\w+)/", path) for path in paths.values()]
