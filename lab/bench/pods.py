@@ -21,7 +21,7 @@ from lab.soak.workload import request
 
 NODE = "node2"
 SINGLES = 40
-BURSTS = 3
+BURSTS = 2
 
 
 class _Status(Struct, frozen=True):
