@@ -75,7 +75,7 @@ EVERYTHING = Kind(
         request("disk", "lvm.drayard.io", size="32Mi"),
         request("gpu", "gpu.drayard.io"),
     ],
-    f"{NIC.check} && mountpoint -q /volumes/disk && ls /dev/dri/renderD*",
+    f"{NIC.check} && grep -q ' /volumes/disk ' /proc/mounts && ls /dev/dri/renderD*",
 )
 
 
