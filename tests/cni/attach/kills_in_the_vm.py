@@ -13,7 +13,7 @@ from dra.device import pci_name
 from lab import layout
 from lab.programs import run, wait_for
 from lab.tools import CNI_PLUGINS
-from tests.cni.authoring import allocated, exclusive, share, trusted
+from tests.cni.authoring import allocated, exclusive, own, share, static, trusted
 from tests.cni.kills import host_state, survives_every_kill
 from tests.cni.rig import Rig, links
 
@@ -41,7 +41,7 @@ async def test_a_networks_vlan(machine):
 @pytest.mark.root
 async def test_a_bond(machine):
     parts = [share("a", "nic0", 10**9), share("b", "nic1", 10**9)]
-    config = trusted("a b", {"type": "bond", "ipam": machine.host_local()})
+    config = own("a b", {"type": "bond", "ipam": static("10.9.0.5")})
     await survives_every_kill(machine, allocated("db", *parts, config))
 
 
