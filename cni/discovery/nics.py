@@ -38,10 +38,13 @@ def holdings(attachments: Iterable[Attachment]) -> dict[str, Holding]:
     found: dict[str, Holding] = {}
     for attachment in attachments:
         for port in attachment.ports:
-            if port.terms and (device := port.link.id) not in found:
+            if not port.terms:
+                continue
+            device = port.link.id
+            if device not in found:
                 moved = attachment.moves and not port.vf
                 found[device] = Holding(port.link, port.terms, moved, frozenset())
-            if port.terms and port.vf:
+            if port.vf:
                 found[device] = replace(found[device], vfs=found[device].vfs | {port.vf.id})
     return found
 
