@@ -5,6 +5,7 @@ import logging
 import signal
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from prometheus_client import REGISTRY
@@ -58,7 +59,7 @@ async def run(settings: Settings) -> None:
 
 
 class Agent:
-    def __init__(self, settings: Settings, kube: Kube, reloader: Reloader[config.Config]) -> None:
+    def __init__(self, settings: Settings, kube: Kube, reloader: Reloader) -> None:
         self._reloader = reloader
         self._node = OwnNode(kube, settings.node_name)
         self._advertised: Latest[device_plugins.Advertised] = Latest()
@@ -89,10 +90,14 @@ class Agent:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         kubelet_dir = self._context.folders.kubelet
+        configs = {plugin.driver.name: plugin.driver.config for plugin in self.plugins}
+        # `kubectl describe node` finds a Node's events by its name in the place of a UID.
+        node = Metadata(name=self._node.name, uid=self._node.name)
+        warn = partial(self._context.events.send, NODES, node)
         shared: dict[str, Callable[[], Awaitable[object]]] = {
             "the watch on the Node": self._node.run,
             "the watch on the config": self._reloader.run,
-            "the hand-over of the config": self._hand_over_config,
+            "the hand-over of the config": lambda: self._reloader.hand_over(configs, warn),
             "the probe of the cluster": self._probe_cluster,
             "the watch on device plugins": lambda: device_plugins.follow(
                 kubelet_dir, self._advertised
@@ -114,17 +119,6 @@ class Agent:
             )
             for task in tasks:
                 task.cancel()
-
-    async def _hand_over_config(self) -> None:
-        reloader = self._reloader
-        async for _ in Changes(reloader.config, reloader.trouble):
-            for plugin in self.plugins:
-                plugin.driver.config.set(reloader.config.value[plugin.driver.name])
-            if trouble := reloader.trouble.value:
-                # `kubectl describe node` finds a Node's events by its name in the place of a UID.
-                node = Metadata(name=self._node.name, uid=self._node.name)
-                message = f"the last good config stays in force: {trouble}"
-                await self._context.events.send(NODES, node, "ConfigRefused", message)
 
     async def _probe_cluster(self) -> None:
         """Feature gates change when the API server restarts, and that makes the watch list anew."""

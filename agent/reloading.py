@@ -3,18 +3,20 @@
 import asyncio
 import hashlib
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
-from typing import Generic, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from prometheus_client import Gauge
 
 from dra import documents
 from dra.errors import Invalid
-from dra.tasks import Latest
+from dra.schema import Section
+from dra.tasks import Changes, Latest
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
+
+Sections = Mapping[str, Section]
 
 _INFO = Gauge("drayard_config_info", "The config file in force, by its hash.", ["sha256"])
 _BROKEN = Gauge(
@@ -26,13 +28,13 @@ _POLL_SECONDS = 2
 _SETTLE_SECONDS = 0.3
 
 
-class Reloader(Generic[T]):
+class Reloader:
     """`parse(document, source)` gets None for an empty file or none, and refuses with Invalid."""
 
-    def __init__(self, path: Path | None, parse: Callable[[object, str], T]) -> None:
+    def __init__(self, path: Path | None, parse: Callable[[object, str], Sections]) -> None:
         self._path = path
         self._parse = parse
-        self.config: Latest[T] = Latest()
+        self.config: Latest[Sections] = Latest()
         self.trouble: Latest[str] = Latest("")
         """Why the file is not in force, or empty."""
         self._seen = self._read()
@@ -48,6 +50,16 @@ class Reloader(Generic[T]):
             if content == self._read():
                 self._seen = content
                 self._reload(content)
+
+    async def hand_over(
+        self, owners: Mapping[str, Latest[Any]], warn: Callable[[str, str], Awaitable[None]]
+    ) -> None:
+        """Keep each owner's section current. `warn` takes an Event's reason and message."""
+        async for _ in Changes(self.config, self.trouble):
+            for name, owner in owners.items():
+                owner.set(self.config.value[name])
+            if trouble := self.trouble.value:
+                await warn("ConfigRefused", f"the last good config stays in force: {trouble}")
 
     def _reload(self, content: bytes | str) -> None:
         try:

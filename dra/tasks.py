@@ -43,10 +43,16 @@ class Changes:
         return self
 
     async def __anext__(self) -> None:
+        await self.within(self._every)
+
+    async def within(self, seconds: float | None) -> bool:
+        """Wait for the next turn, and say whether a signal caused it."""
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(self._every):
+            async with asyncio.timeout(seconds):
                 await self._due.wait()
+        fired = self._due.is_set()
         self._due.clear()
+        return fired
 
 
 class Latest(Signal, Generic[T]):

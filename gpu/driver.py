@@ -19,7 +19,7 @@ from dra.host.machine import Host
 from dra.kube.objects import NODES
 from dra.ledger import Record
 from dra.tasks import Changes, Latest
-from gpu import access, annotations, checks, offer, parameters, survey
+from gpu import DRIVER, access, annotations, checks, offer, parameters, survey
 from gpu.config import GpuConfig
 from gpu.offer import Decision, Offer
 from gpu.unit import Gpu
@@ -32,7 +32,7 @@ class Plan(Struct, frozen=True):
 
 
 class GpuDriver(Driver[GpuConfig, Plan]):
-    name = parameters.DRIVER
+    name = DRIVER
     config_type = GpuConfig
     state_type = Plan
     allows_admin_access = True

@@ -1,8 +1,7 @@
 """A claim's opaque parameters for this driver. There are none, and none is ignored in silence."""
 
 from dra.errors import Invalid
-
-DRIVER = "gpu.drayard.io"
+from gpu import DRIVER
 
 
 def validate(parameters: object) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Mapping
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from functools import partial
 
 from msgspec.structs import replace
@@ -48,9 +48,7 @@ class Watch:
         with uevents.listening(("drm", "kfd", "pci"), event.fire, _may_be_a_gpu) as notified:
             changes, patience = Changes(event, self._config), None
             while True:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(patience):
-                        await anext(changes)
+                await changes.within(patience)
                 look = partial(survey.take, self._host, self._config.value.gpus)
                 self._survey.set(await threads.call(look))
                 patience = RESCAN_SECONDS if self._survey.value.gpus or not notified else None

@@ -15,12 +15,11 @@ from dra.host import threads, uevents
 from dra.host.machine import Host
 from dra.ledger import Record
 from dra.tasks import Changes
-from lvm import account, checks, metrics, offer, scratch
+from lvm import DRIVER, account, checks, metrics, offer, scratch
 from lvm.command import Lvm
 from lvm.config import StorageConfig
 from lvm.csi import succession
 from lvm.csi.plugin import Plugin
-from lvm.names import DRIVER
 from lvm.report import Report
 from lvm.scratch import Plan, Scratch
 from lvm.volumes import Volumes

@@ -14,9 +14,9 @@ from dra.kube.client import Kube
 from dra.kube.errors import ApiError
 from dra.kube.mirror import Mirror
 from dra.tasks import Changes, Signal
+from lvm import DRIVER
 from lvm.config import LVM_NAME, StorageConfig
 from lvm.logicalvolume import LOGICAL_VOLUMES, LogicalVolume, Status
-from lvm.names import DRIVER
 from lvm.persistent import VOLUMES
 from lvm.report import Volume
 from lvm.tags import Label

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-DRIVER = "lvm.drayard.io"
 DEVICE_TYPE = "volume-group"
 DEFAULT_CLASS = "00default"
 """Stands for the default device class in an annotation's key, which cannot be empty."""

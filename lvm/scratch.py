@@ -155,10 +155,6 @@ class Scratch:
         target = self._folder / volume.name
         point = self._host.path(target)
 
-        def make_point() -> None:
-            point.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            point.mkdir(exist_ok=True)
-
         def make_data() -> None:
             draft = point / "data.unfinished"
             draft.mkdir(exist_ok=True)
@@ -166,8 +162,7 @@ class Scratch:
             draft.chmod(settings.mode)
             draft.rename(point / "data")
 
-        if not point.exists():
-            await self._host.change("mount-point-make", make_point)
+        await mounts.make_point(self._host, target)
         if point.stat().st_dev != number:
             if not new and await filesystems.probe(self._host, volume.device) != settings.content:
                 raise Problem(

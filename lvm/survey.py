@@ -41,11 +41,11 @@ class Survey(Signal):
                 pause = IDLE_SECONDS
             except Problem:
                 pause = _RETRY_SECONDS
-            if await _fires(nudges, within=pause):
+            if await nudges.within(pause):
                 # Nudges come in bursts, and a look amid one would slow the volume being made.
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_LONGEST_BURST_SECONDS):
-                        while await _fires(nudges, within=_QUIET_SECONDS):
+                        while await nudges.within(_QUIET_SECONDS):
                             pass
 
     def nudge(self) -> None:
@@ -98,11 +98,3 @@ class Survey(Signal):
         self._finished = self._started
         self.looked.set(True)
         self.fire()
-
-
-async def _fires(changes: Changes, *, within: float) -> bool:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(within):
-            await anext(changes)
-        return True
-    return False

@@ -50,12 +50,14 @@ async def on_host(host: Host, watch: Watch, lent: Link) -> Link | None:
 async def restore(host: Host, link: Link, lent: Link) -> None:
     """One that the host has taken into use since it came back is left alone."""
     pairs = {
-        "ifname": (link.name, lent.name if link.name == lent.name else _name_for(host, lent)),
         "ifalias": (link.alias, lent.alias),
         "mtu": (link.mtu, lent.mtu),
         "address": (link.mac, lent.mac),
     }
-    changes = {key: before for key, (now, before) in pairs.items() if now != before}
+    changes: dict[str, object] = {}
+    if link.name != lent.name:
+        changes["ifname"] = _name_for(host, lent)
+    changes |= {key: before for key, (now, before) in pairs.items() if now != before}
     if link.host_use or (not changes and link.up == lent.up):
         return
 

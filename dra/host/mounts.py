@@ -55,6 +55,17 @@ def at(host: Host, path: Path) -> list[Mount]:
     return [mount for mount in table(host) if mount.path == real]
 
 
+async def make_point(host: Host, path: Path) -> None:
+    point = host.path(path)
+
+    def make() -> None:
+        point.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        point.mkdir(mode=0o750, exist_ok=True)
+
+    if not point.exists():
+        await host.change("mount-point-make", make)
+
+
 async def mount(
     host: Host, source: str | Path, target: Path, *, type: str = "", options: Sequence[str] = ()
 ) -> None:

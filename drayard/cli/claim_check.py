@@ -6,6 +6,7 @@ from typing import cast
 
 import click
 
+from cni import DRIVER as NETWORK_DRIVER
 from cni.config import Config
 from dra.errors import Invalid
 from dra.kube import errors
@@ -16,7 +17,6 @@ from drayard.cli import options, verdicts
 from drayard.cli import output as show
 from drayard.explain import manifests
 from drayard.explain.cluster import Cluster
-from drayard.explain.devices import NETWORK_DRIVER
 from drayard.explain.fit import fit, impossible
 from drayard.explain.loading import load
 from drayard.explain.manifests import Manifest

@@ -12,7 +12,7 @@ from drayard.cli import options
 from drayard.cli.output import remark
 from drayard.flavors import catalog, derive, flavor, region
 from drayard.flavors.flavor import Flavor
-from gpu.parameters import DRIVER
+from gpu import DRIVER
 
 flags = options.together(
     click.option(

@@ -16,8 +16,9 @@ from drayard.console import nodes, pending, profiles, topology
 from drayard.explain.loading import Live
 from drayard.explain.pods import EVENTS, Event, Pod
 from drayard.explain.recipes import claim_spec
+from drayard.json_bodies import answer
 from drayard.profiles import validation
-from drayard.profiles.http_api import answer, body
+from drayard.profiles.http_api import body
 from drayard.profiles.store import Store
 
 _HEARTBEAT = 5

@@ -5,7 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import Struct
 
-from drayard.explain.devices import GPU_DRIVER, NETWORK_DRIVER, STORAGE_DRIVER, Device, Usage
+from cni import DRIVER as NETWORK_DRIVER
+from drayard.explain.devices import Device, Usage
+from gpu import DRIVER as GPU_DRIVER
+from lvm import DRIVER as STORAGE_DRIVER
 
 _FAMILIES = {GPU_DRIVER: "gpu", NETWORK_DRIVER: "network", STORAGE_DRIVER: "storage"}
 _TITLES = {

@@ -20,6 +20,7 @@ from dra.tasks import Changes
 from drayard.console import guard
 from drayard.console.api import Api
 from drayard.explain.loading import Live
+from drayard.json_bodies import answer
 from drayard.profiles import grpc_api, http_api
 from drayard.profiles.profile import Mistaken
 from drayard.profiles.store import Store
@@ -113,14 +114,14 @@ async def _as_json(request: web.Request, handler: Handler) -> web.StreamResponse
     try:
         return await handler(request)
     except Mistaken as error:
-        return http_api.answer({"error": error.headline, "mistakes": error.mistakes}, status=422)
+        return answer({"error": error.headline, "mistakes": error.mistakes}, status=422)
     except Problem as error:
-        return http_api.answer({"error": str(error)}, status=_status(error))
+        return answer({"error": str(error)}, status=_status(error))
     except web.HTTPClientError as error:
-        answer = http_api.answer({"error": error.text}, status=error.status)
+        response = answer({"error": error.text}, status=error.status)
         for name in error.headers.keys() & {"Allow", "WWW-Authenticate"}:
-            answer.headers[name] = error.headers[name]
-        return answer
+            response.headers[name] = error.headers[name]
+        return response
 
 
 def _status(error: Problem) -> int:

@@ -2,16 +2,17 @@
 
 import base64
 from collections.abc import Awaitable, Callable, Iterator
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from drayard.json_bodies import answer, read_json
+
 # The API server takes objects of 3 MiB at most, and an update's review holds two.
 MAX_BODY_BYTES = 7 * 2**20
 
-T = TypeVar("T")
 Object = dict[str, Any]
 
 
@@ -35,16 +36,6 @@ class _Envelope(msgspec.Struct, rename="camel"):
     request: Review
 
 
-async def read_json(request: web.Request, type: type[T]) -> T:
-    """Decode a request's body, or answer 400 with the cause. The server answers 413 by itself."""
-    try:
-        return msgspec.json.decode(await request.read(), type=type)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise web.HTTPBadRequest(text=f"cannot read the body: {error}") from None
-    except RecursionError:
-        raise web.HTTPBadRequest(text="cannot read the body: it is nested too deeply") from None
-
-
 def mutating(mutate: Callable[[Review], Awaitable[Object]]) -> Handler:
     """Serve `mutate`, which returns the object as it should be, or raises Denied.
 
@@ -64,7 +55,7 @@ def mutating(mutate: Callable[[Review], Awaitable[Object]]) -> Handler:
             if patch:
                 encoded = base64.b64encode(msgspec.json.encode(patch)).decode()
                 response |= {"patchType": "JSONPatch", "patch": encoded}
-        return web.json_response(
+        return answer(
             {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
         )
 

@@ -22,7 +22,7 @@ from dra.errors import Problem, explain
 from dra.kube.client import Kube, connect
 from dra.kube.events import Events
 from dra.kube.objects import CONFIG_MAPS, Metadata
-from dra.tasks import Changes, supervise
+from dra.tasks import supervise
 from drayard.controller import config
 from drayard.controller.admission import MAX_BODY_BYTES
 from drayard.controller.feature import Context, Feature
@@ -69,7 +69,7 @@ async def run(settings: Settings) -> None:
 
 
 class Controller:
-    def __init__(self, settings: Settings, kube: Kube, reloader: Reloader[config.Config]) -> None:
+    def __init__(self, settings: Settings, kube: Kube, reloader: Reloader) -> None:
         namespace = settings.namespace or kube.namespace
         self._reloader = reloader
         self._context = Context(
@@ -94,11 +94,14 @@ class Controller:
 
     async def run(self) -> None:
         reconcilers = {f"{name}'s reconciler": f.reconcile for name, f in self._features.items()}
+        configs = {name: feature.config for name, feature in self._features.items()}
+        config_map = Metadata(name=NAME, namespace=self._context.namespace)
+        warn = partial(self._context.events.send, CONFIG_MAPS, config_map)
         await _keep_running(
             {
                 "TLS": self._tls.run,
                 "the watch on the config": self._reloader.run,
-                "the hand-over of the config": self._hand_over_config,
+                "the hand-over of the config": lambda: self._reloader.hand_over(configs, warn),
                 "the election": lambda: self._election.run(partial(_keep_running, reconcilers)),
                 **{name: feature.run for name, feature in self._features.items()},
             }
@@ -121,16 +124,6 @@ class Controller:
             yield
         finally:
             await runner.cleanup()
-
-    async def _hand_over_config(self) -> None:
-        reloader = self._reloader
-        async for _ in Changes(reloader.config, reloader.trouble):
-            for name, feature in self._features.items():
-                feature.config.set(reloader.config.value[name])
-            if trouble := reloader.trouble.value:
-                about = Metadata(name=NAME, namespace=self._context.namespace)
-                message = f"the last good config stays in force: {trouble}"
-                await self._context.events.send(CONFIG_MAPS, about, "ConfigRefused", message)
 
 
 async def _keep_running(jobs: Mapping[str, Job]) -> None:

@@ -12,7 +12,7 @@ from dra.kube.errors import ApiError, NotFound
 from dra.kube.objects import Object, Resource, Struct
 from drayard.doctor.checks import together
 from drayard.explain.words import some
-from lvm.names import DRIVER as STORAGE_DRIVER
+from lvm import DRIVER as STORAGE_DRIVER
 
 GUARD = "drayard-scheduler-guard"
 TOPOLVM_DOMAINS = ("topolvm.io", "topolvm.cybozu.com")

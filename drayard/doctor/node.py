@@ -19,7 +19,7 @@ from dra.kubelet import registration_pb2 as pb
 from drayard.doctor.checks import together
 from drayard.doctor.cluster import TOPOLVM_DOMAINS
 from drayard.doctor.runtime import judge_cdi
-from lvm.names import DRIVER as STORAGE_DRIVER
+from lvm import DRIVER as STORAGE_DRIVER
 
 _GET_INFO = pb.DESCRIPTOR.services_by_name["Registration"].methods_by_name["GetInfo"]
 

@@ -6,13 +6,12 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
+from cni import DRIVER as NETWORK_DRIVER
 from dra.kube import resources as api
 from dra.kube.objects import NodeSelector
 from drayard.explain.words import Amount, amount, some, spell
+from lvm import DRIVER as STORAGE_DRIVER
 
-NETWORK_DRIVER = "cni.dra.networking.x-k8s.io"
-STORAGE_DRIVER = "lvm.drayard.io"
-GPU_DRIVER = "gpu.drayard.io"
 _LABELS = {NETWORK_DRIVER: "name", STORAGE_DRIVER: "class"}
 
 DeviceKey = tuple[str, str, str]

@@ -6,17 +6,20 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from cni import DRIVER as NETWORK_DRIVER
 from cni.claims import interfaces
 from cni.config import Config as NetworkConfig
 from dra.claim import Allocation, Claim, Config
 from dra.errors import Invalid
 from dra.kube import resources as api
 from dra.schema import suggest
-from drayard.explain.devices import GPU_DRIVER, NETWORK_DRIVER, STORAGE_DRIVER, Device
+from drayard.explain.devices import Device
 from drayard.explain.requests import demands
 from drayard.explain.selectors import selector
 from drayard.explain.words import amount, some
+from gpu import DRIVER as GPU_DRIVER
 from gpu import parameters as gpu_parameters
+from lvm import DRIVER as STORAGE_DRIVER
 from lvm import parameters as lvm_parameters
 
 _MOST_COMBINATIONS = 64

@@ -9,16 +9,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from cni import DRIVER as NETWORK_DRIVER
 from cni.claims import parameters as cni_parameters
 from dra import quantity
 from dra.errors import Invalid
 from dra.kube import resources as api
 from dra.slices import RAIL
 from drayard.explain import flags
-from drayard.explain.devices import GPU_DRIVER, NETWORK_DRIVER, STORAGE_DRIVER
 from drayard.explain.fit import MOST_DEVICES
 from drayard.explain.flags import Gpu, Nic, Volume
 from drayard.explain.mistakes import mistakes
+from gpu import DRIVER as GPU_DRIVER
+from lvm import DRIVER as STORAGE_DRIVER
 from lvm import parameters as lvm_parameters
 
 _BUILT_IN = ("sriov", "bond", "vxlan")

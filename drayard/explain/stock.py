@@ -9,11 +9,13 @@ from itertools import groupby
 from msgspec import Struct
 from msgspec.structs import replace
 
+from cni import DRIVER as NETWORK_DRIVER
 from dra.slices import NUMA_NODE, PCIE_ROOT
 from drayard.explain.cluster import Cluster
-from drayard.explain.devices import NETWORK_DRIVER, STORAGE_DRIVER, Device, Holder, Usage
+from drayard.explain.devices import Device, Holder, Usage
 from drayard.explain.placement import spell_taint
 from drayard.explain.words import Amount, some
+from lvm import DRIVER as STORAGE_DRIVER
 
 _IDS = ("vlan", "vxlan")
 _FREE, _HELD = Usage(1, 0), Usage(1, 1)

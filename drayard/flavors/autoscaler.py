@@ -10,7 +10,7 @@ from dra.kube.errors import NotFound
 from dra.kube.objects import Object, Resource, Struct
 from drayard.flavors.derive import RESOURCES
 from drayard.flavors.flavor import Flavor
-from gpu.parameters import DRIVER
+from gpu import DRIVER
 
 PREFIX = "capacity.cluster-autoscaler.kubernetes.io/"
 _GROUP = "cluster.x-k8s.io"

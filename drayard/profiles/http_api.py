@@ -2,19 +2,14 @@
 
 from collections.abc import Sequence
 
-import msgspec
 from aiohttp import web
 
 from dra import documents
 from dra.errors import Invalid
+from drayard.json_bodies import answer
 from drayard.profiles.store import Store
 
 COLLECTION = "/api/v1/namespaces/{namespace}/profiles"
-
-
-def answer(value: object, *, status: int = 200) -> web.Response:
-    body = msgspec.json.encode(value)
-    return web.Response(body=body, status=status, content_type="application/json")
 
 
 async def body(request: web.Request) -> object:

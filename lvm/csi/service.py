@@ -14,11 +14,11 @@ import grpc
 from dra import logs, metrics, rpc
 from dra.errors import Invalid, Problem, explain
 from dra.jobs import Jobs
+from lvm import DRIVER
 from lvm.config import StorageConfig
 from lvm.csi import csi_pb2 as pb
 from lvm.csi import errors, inline, requests
 from lvm.csi.targets import Targets
-from lvm.names import DRIVER
 from lvm.report import Volume
 from lvm.volumes import NoSpace, Volumes
 

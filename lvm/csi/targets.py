@@ -108,7 +108,7 @@ class Targets:
     async def _mount(self, volume: Volume, target: Path, access: Access) -> None:
         found = await self._filesystem(volume, access)
         options = (*filesystems.mount_options(found), *access.options)
-        await self._make_folder(target)
+        await mounts.make_point(self._host, target)
         if not access.read_only:
             await mounts.mount(self._host, volume.device, target, type=found, options=options)
             return
@@ -122,7 +122,7 @@ class Targets:
         """A writable mount of our own. A filesystem mounted read-only would lock writers out."""
         passage = self._passages / volume.name
         await mounts.release(self._host, passage)
-        await self._make_folder(passage)
+        await mounts.make_point(self._host, passage)
         options = tuple(dict.fromkeys((*filesystems.mount_options(type), *options)))
         await mounts.mount(self._host, volume.device, passage, type=type, options=options)
         return passage
@@ -144,16 +144,6 @@ class Targets:
                 "correct the fsType of its PersistentVolume"
             )
         return found
-
-    async def _make_folder(self, path: Path) -> None:
-        point = self._host.path(path)
-
-        def make() -> None:
-            point.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            point.mkdir(mode=0o750)
-
-        if not point.exists():
-            await self._host.change("mount-point-make", make)
 
     async def _open_up(self, root: Path) -> None:
         """As with TopoLVM, any user may write to a new filesystem. A used one is left as it is."""

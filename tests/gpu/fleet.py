@@ -10,7 +10,7 @@ from dra.features import Features
 from dra.kube.client import manifest
 from dra.kube.resources import SLICES
 from dra.slices import layout, node_pools
-from gpu.parameters import DRIVER
+from gpu import DRIVER
 from lab import release
 from lab.programs import attempt
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gpu.parameters import DRIVER
+from gpu import DRIVER
 from lab import layout
 from lab.agents import Agent
 from lab.programs import wait_for

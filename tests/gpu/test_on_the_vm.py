@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpu.parameters import DRIVER
+from gpu import DRIVER
 from lab.programs import wait_for
 from tests.gpu.fleet import health, vendor_classes
 

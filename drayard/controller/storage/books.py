@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from dra import quantity, slices
 from dra.device import device_name
 from drayard.controller.storage.view import Node, ResourceClaim
-from lvm import account, sizes
+from lvm import DRIVER, account, sizes
 from lvm.logicalvolume import LogicalVolume
-from lvm.names import DEVICE_TYPE, DRIVER
+from lvm.names import DEVICE_TYPE
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from dra.kube.client import Kube
 from drayard.controller.storage.books import Books, Need
 from drayard.controller.storage.view import CLAIMS, View
 from drayard.controller.storage.wishes import Pod, Wish, wish_if_ours
-from lvm import sizes
-from lvm.names import DRIVER, Domain
+from lvm import DRIVER, sizes
+from lvm.names import Domain
 from lvm.persistent import PersistentVolumeClaim
 
 

@@ -9,12 +9,13 @@ from aiohttp import web
 
 from dra.errors import Invalid
 from dra.kube.objects import Metadata, Object
-from drayard.controller.admission import Review, mutating, read_json
+from drayard.controller.admission import Review, mutating
 from drayard.controller.feature import Context, Feature
 from drayard.controller.storage import extender
 from drayard.controller.storage.domain import DomainSetting
 from drayard.controller.storage.extender import SchedulingConfig
 from drayard.controller.storage.wishes import Pod, wish_if_ours
+from drayard.json_bodies import answer, read_json
 from lvm.names import DEFAULT_CLASS, Domain
 from lvm.persistent import STORAGE_CLASSES, VOLUME_CLAIMS, StorageClass
 
@@ -92,12 +93,12 @@ class Scheduling(Feature[SchedulingConfig]):
             else:
                 kept.append(whole)
         # Unresolvable, because to preempt a pod frees no lasting volume.
-        return _json({"Nodes": {"items": kept}, "FailedAndUnresolvableNodes": failed})
+        return answer({"Nodes": {"items": kept}, "FailedAndUnresolvableNodes": failed})
 
     async def _prioritize(self, request: web.Request) -> web.Response:
         pod, nodes = await _read(request)
         domain, config = self._domain.get(), self.config.value
-        return _json(
+        return answer(
             [
                 {"Host": node.name, "Score": extender.score(pod, node, domain, config)}
                 for node, _ in nodes
@@ -124,7 +125,3 @@ async def _read(request: web.Request) -> tuple[Metadata, list[tuple[Metadata, ms
         ]
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise web.HTTPBadRequest(text=f"cannot read a node: {error}") from None
-
-
-def _json(value: object) -> web.Response:
-    return web.Response(body=msgspec.json.encode(value), content_type="application/json")

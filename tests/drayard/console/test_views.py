@@ -1,7 +1,8 @@
 """What the pages are given, for clusters that the lab does not have."""
 
+from cni import DRIVER as NETWORK_DRIVER
 from drayard.console import nodes, pending, topology
-from drayard.explain.devices import GPU_DRIVER, NETWORK_DRIVER
+from gpu import DRIVER as GPU_DRIVER
 from tests.drayard.explain import objects as api
 
 NUMA = "resource.kubernetes.io/numaNode"

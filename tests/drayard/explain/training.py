@@ -1,11 +1,12 @@
 """A synthetic node for training jobs, published as Drayard's agent would publish it."""
 
+from cni import DRIVER as NETWORK_DRIVER
 from dra import slices
 from dra.device import Capacity, Device, Topology
 from dra.features import Features
 from dra.kube.client import manifest
 from dra.kube.resources import SLICES
-from drayard.explain.devices import GPU_DRIVER, NETWORK_DRIVER
+from gpu import DRIVER as GPU_DRIVER
 from tests.drayard.explain import objects
 
 RAILS = 8
