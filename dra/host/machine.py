@@ -10,8 +10,8 @@ from typing import TypeVar
 
 from dra import metrics
 from dra.errors import Problem
-from dra.host import files, programs, threads
-from dra.host.programs import Completed, ProgramFailed, ProgramMissing
+from dra.host import files, threads
+from dra.host.programs import Completed, ProgramFailed, ProgramMissing, Runner
 from dra.host.tree import HostPath, Tree
 
 T = TypeVar("T")
@@ -24,7 +24,7 @@ class Host(Tree):
     """This machine, or with `recording` a copy of another's `sys/` and `proc/`.
 
     With `enter`, this process is in a pod: it reads the host's files through PID 1, and runs the
-    host's programs in the host's mount namespace, so that their mounts outlive the pod.
+    host's programs in the namespaces of PID 1.
     """
 
     def __init__(self, *, enter: bool = False, recording: Path | None = None) -> None:
@@ -33,6 +33,8 @@ class Host(Tree):
         self.recorded = recording is not None
         self.entered = enter and not self.recorded
         self._search_path = f"{os.environ.get('PATH', '/bin')}:{_SYSTEM_PATH}"
+        self._runner = Runner(enter=self.entered)
+        self._threads = threads.Pool()
         self._slots: defaultdict[str, asyncio.Semaphore]
         self._slots = defaultdict(lambda: asyncio.Semaphore(_STEPS_AT_ONCE))
 
@@ -71,10 +73,8 @@ class Host(Tree):
         async with self.step(step):
             if not (program := self.which(argv[0])):
                 raise ProgramMissing(f"{argv[0]} is not installed on the host")
-            # lvm waits for udev on a semaphore, which only the host's IPC namespace has.
-            enter = ("nsenter", "--target=1", "--mount", "--ipc", "--") if self.entered else ()
-            completed = await programs.execute(
-                (*enter, program, *argv[1:]),
+            completed = await self._runner.execute(
+                (program, *argv[1:]),
                 name=step,
                 stdin=stdin,
                 env={"PATH": self._search_path, "LC_ALL": "C", **(env or {})},
@@ -89,7 +89,9 @@ class Host(Tree):
     ) -> T:
         """Make a change that is a blocking call, such as netlink or a write to sysfs."""
         async with self.step(step):
-            return await threads.call(function, netns=self.path(netns) if netns else None)
+            if netns:
+                return await threads.call(function, netns=self.path(netns))
+            return await self._threads.call(function)
 
     async def write(
         self, step: str, path: Path, data: bytes, *, durable: bool = True, mode: int = 0o600

@@ -3,12 +3,16 @@
 import asyncio
 import contextlib
 import os
+import select
+import selectors
 import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from subprocess import DEVNULL, PIPE
+from functools import partial
+from subprocess import DEVNULL, PIPE, Popen
 
 from dra.errors import Problem
+from dra.host import threads
 
 MAX_OUTPUT = 16 << 20
 _GRACE_SECONDS = 2
@@ -36,61 +40,104 @@ class ProgramFailed(Problem):
         self.completed = completed
 
 
-class _Child(asyncio.SubprocessProtocol):
-    def __init__(self) -> None:
-        self.output = {1: bytearray(), 2: bytearray()}
-        self.exited = asyncio.Event()
-        self.finished = asyncio.Event()
-        self.overflowed = False
+class _Child:
+    """One thread starts it, talks to it and reaps it."""
 
-    def pipe_data_received(self, fd: int, data: bytes) -> None:
-        if len(self.output[fd]) + len(data) <= MAX_OUTPUT:
-            self.output[fd] += data
-        else:
-            self.overflowed = True
-            self.finished.set()
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._group: int | None = None
+        self._abandoned = False
 
-    def process_exited(self) -> None:
-        self.exited.set()
+    def run(
+        self, argv: Sequence[str], stdin: bytes | None, env: Mapping[str, str], *, enter: bool
+    ) -> Completed:
+        if enter:
+            threads.enter_host()
+        with Popen(
+            argv,
+            bufsize=0,
+            stdin=DEVNULL if stdin is None else PIPE,
+            stdout=PIPE,
+            stderr=PIPE,
+            env=env,
+            cwd="/",
+            start_new_session=True,
+        ) as process:
+            self._group = process.pid
+            if self._abandoned:
+                self.signal(signal.SIGKILL)
+            stdout, stderr = self._converse(process, memoryview(stdin or b""))
+        return Completed(process.returncode, bytes(stdout), stderr.decode(errors="replace"))
 
-    def connection_lost(self, exc: Exception | None) -> None:
-        self.finished.set()
+    def signal(self, number: int) -> None:
+        self._abandoned = True
+        if self._group:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._group, number)
+
+    def _converse(self, process: Popen[bytes], unsent: memoryview) -> list[bytearray]:
+        """Like `communicate`, which has no limit."""
+        said = {pipe: bytearray() for pipe in (process.stdout, process.stderr) if pipe}
+        with selectors.PollSelector() as pipes:
+            for pipe in said:
+                pipes.register(pipe, selectors.EVENT_READ, said[pipe])
+            if process.stdin:
+                pipes.register(process.stdin, selectors.EVENT_WRITE)
+            while pipes.get_map():
+                for key, _ in pipes.select():
+                    if key.fileobj is process.stdin:
+                        if not (unsent := _send(key.fd, unsent)):
+                            pipes.unregister(key.fd)
+                            process.stdin.close()
+                    elif data := os.read(key.fd, 1 << 16):
+                        key.data.extend(data)
+                    else:
+                        pipes.unregister(key.fd)
+                if max(map(len, said.values())) > MAX_OUTPUT:
+                    self.signal(signal.SIGKILL)
+                    limit = f"{MAX_OUTPUT >> 20} MiB"
+                    raise Problem(f"{self._name} printed more than {limit} and was ended")
+        return list(said.values())
 
 
-async def execute(
-    argv: Sequence[str], *, name: str, stdin: bytes | None, env: Mapping[str, str], timeout: float
-) -> Completed:
-    transport, child = await asyncio.get_running_loop().subprocess_exec(
-        _Child,
-        *argv,
-        stdin=DEVNULL if stdin is None else PIPE,
-        env=env,
-        cwd="/",
-        start_new_session=True,
-    )
+class Runner:
+    """With `enter`, programs run in the host's mount namespace, so their mounts outlive the pod."""
+
+    def __init__(self, *, enter: bool) -> None:
+        self._enter = enter
+        self._threads = threads.Pool()  # no other call may get a thread that has entered
+
+    async def execute(
+        self,
+        argv: Sequence[str],
+        *,
+        name: str,
+        stdin: bytes | None,
+        env: Mapping[str, str],
+        timeout: float,
+    ) -> Completed:
+        child = _Child(name)
+        outcome = self._threads.start(partial(child.run, argv, stdin, env, enter=self._enter))
+        try:
+            if (await asyncio.wait([outcome], timeout=timeout))[0]:
+                return outcome.result()
+            raise ProgramTimedOut(f"{name} did not finish in {timeout:g} s and was ended")
+        finally:
+            await _end(child, outcome)
+
+
+def _send(pipe: int, data: memoryview) -> memoryview:
+    """Gives the rest. A pipe that is ready takes PIPE_BUF bytes without blocking."""
     try:
-        pipe = transport.get_pipe_transport(0)
-        if stdin is not None and isinstance(pipe, asyncio.WriteTransport):
-            pipe.write(stdin)
-            pipe.write_eof()
-        async with asyncio.timeout(timeout):
-            await child.finished.wait()
-    except TimeoutError:
-        raise ProgramTimedOut(f"{name} did not finish in {timeout:g} s and was ended") from None
-    finally:
-        if child.overflowed or not child.finished.is_set():
-            await _end(transport.get_pid(), child)
-        transport.close()
-    if child.overflowed:
-        raise Problem(f"{name} printed more than {MAX_OUTPUT >> 20} MiB and was ended")
-    code = transport.get_returncode() or 0
-    return Completed(code, bytes(child.output[1]), child.output[2].decode(errors="replace"))
+        return data[os.write(pipe, data[: select.PIPE_BUF]) :]
+    except BrokenPipeError:
+        return data[:0]
 
 
-async def _end(group: int, child: _Child) -> None:
+async def _end(child: _Child, outcome: asyncio.Future[Completed]) -> None:
     """Ask, then insist. A child that is stuck in the kernel is reaped whenever it comes out."""
     for number in (signal.SIGTERM, signal.SIGKILL):
-        with contextlib.suppress(ProcessLookupError, TimeoutError):
-            os.killpg(group, number)
-            async with asyncio.timeout(_GRACE_SECONDS):
-                await child.exited.wait()
+        if not outcome.done():
+            child.signal(number)
+            await asyncio.wait([outcome], timeout=_GRACE_SECONDS)
+    outcome.add_done_callback(asyncio.Future.exception)  # nobody is left to hear of a failure

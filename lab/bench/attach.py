@@ -15,8 +15,8 @@ from lab.kube import Kube
 from lab.namespace import Namespace
 from lab.programs import run
 
-RUNS = 60
-_PAUSE_SECONDS = 0.1  # lets the agent write the claim's status, which no pod waits for
+RUNS = 120
+_PAUSE_SECONDS = 0.1  # so that neither side pays for the API server's work on what came before
 _SHAPING = """
 qdisc add dev net1 root handle 1: tbf rate 1mbit burst 96k latency 50ms
 qdisc add dev ifb0 root handle 1: tbf rate 1mbit burst 96k latency 50ms
@@ -47,6 +47,7 @@ async def attach(on: Stage) -> None:
     ours, baseline = [], []
     for _ in range(RUNS):
         first, second = await on.pod(), await on.pod()
+        await asyncio.sleep(_PAUSE_SECONDS)
         ours.append(sum(await on.prepare_and_attach(first)))
         await asyncio.sleep(_PAUSE_SECONDS)
         baseline.append(await bare(on, second))
