@@ -36,7 +36,8 @@ class TextFormatter(logging.Formatter):
         fields = "".join(f" {key}={value}" for key, value in _subject.get().items())
         line = f"{_time(record)} {record.levelname:<7} {record.getMessage()}{fields}"
         # Messages quote users' text, which must not be able to forge a line.
-        line = "".join(char if char.isprintable() else repr(char)[1:-1] for char in line)
+        if not line.isprintable():
+            line = "".join(char if char.isprintable() else repr(char)[1:-1] for char in line)
         return f"{line}\n{self.formatException(record.exc_info)}" if record.exc_info else line
 
 

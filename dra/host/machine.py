@@ -32,7 +32,8 @@ class Host(Tree):
         super().__init__(root, own_kernel=not recording)
         self.recorded = recording is not None
         self.entered = enter and not self.recorded
-        self._search_path = f"{os.environ.get('PATH', '/bin')}:{_SYSTEM_PATH}"
+        folders = f"{os.environ.get('PATH', '/bin')}:{_SYSTEM_PATH}".split(":")
+        self._search_path = [one for one in dict.fromkeys(folders) if one.startswith("/")]
         self._runner = Runner(enter=self.entered)
         self._threads = threads.Pool()
         self._slots: defaultdict[str, asyncio.Semaphore]
@@ -52,7 +53,7 @@ class Host(Tree):
 
     def which(self, program: str) -> str | None:
         """The host's path of a program."""
-        folders = [""] if "/" in program else self._search_path.split(":")
+        folders = [""] if "/" in program else self._search_path
         for candidate in (PurePosixPath(folder, program) for folder in folders):
             if candidate.is_absolute() and os.access(self.path(candidate), os.X_OK):
                 return str(candidate)
@@ -71,15 +72,15 @@ class Host(Tree):
         """Run one of the host's programs, with `env`, PATH and LC_ALL as its whole environment."""
         step = step or PurePosixPath(argv[0]).name
         async with self.step(step):
-            if not (program := self.which(argv[0])):
-                raise ProgramMissing(f"{argv[0]} is not installed on the host")
-            completed = await self._runner.execute(
-                (program, *argv[1:]),
-                name=step,
-                stdin=stdin,
-                env={"PATH": self._search_path, "LC_ALL": "C", **(env or {})},
-                timeout=timeout,
-            )
+            env = {"PATH": ":".join(self._search_path), "LC_ALL": "C", **(env or {})}
+            try:
+                completed = await self._runner.execute(
+                    argv, name=step, stdin=stdin, env=env, timeout=timeout
+                )
+            except OSError:
+                if self.which(argv[0]):
+                    raise
+                raise ProgramMissing(f"{argv[0]} is not installed on the host") from None
             if check and completed.code:
                 raise ProgramFailed(step, completed)
             return completed

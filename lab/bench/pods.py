@@ -1,7 +1,6 @@
 """A pod's start with a NIC claim against one with none: one at a time, and a hundred at once."""
 
 import asyncio
-import random
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -20,8 +19,8 @@ from lab.namespace import Namespace
 from lab.soak.workload import request
 
 NODE = "node2"
-SINGLES = 40
-BURSTS = 2
+SINGLES = 60
+BURSTS = 5
 
 
 class _Status(Struct, frozen=True):
@@ -68,9 +67,8 @@ async def main(ns: Namespace) -> None:
         def running() -> int:
             return sum(pod.status.phase == "Running" for pod in pods.items.values())
 
-        async def start(count: int, templates: list[str]) -> float:
-            # The kubelet reports on a beat of one second, so begin at a random point in it.
-            await asyncio.sleep(random.uniform(0, 1))
+        async def start(count: int, templates: list[str], phase: float) -> float:
+            await asyncio.sleep(phase)
             before, started = running(), time.perf_counter()
             for number in range(before, before + count):
                 ns.pod(f"pod-{number}", NODE, templates=templates)
@@ -86,11 +84,13 @@ async def main(ns: Namespace) -> None:
             ("100 such pods at once, until all run", 100, BURSTS, 1.2),
         ):
             ours, baseline, extra = [], [], Counter[str]()
-            for _ in range(runs):
+            # The kubelet reports on a beat of one second, and the last start ended on one. Both
+            # sides begin at the same points in it, evenly spread.
+            for phase in (number / runs for number in range(runs)):
                 sides = ((ours, ["nic"], extra.update), (baseline, [], extra.subtract))
                 for times, templates, account in sides:
                     before = cpu_seconds()
-                    times.append(await start(count, templates))
+                    times.append(await start(count, templates, phase))
                     account(cpu_seconds() - before)
                     if running() >= 20:
                         await clear()

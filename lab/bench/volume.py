@@ -1,6 +1,7 @@
 """Prepare of a volume by the VM's agent, against lvcreate, mkfs and mount run directly."""
 
 import json
+import random
 import sys
 import time
 import uuid
@@ -16,11 +17,15 @@ from lab.machines import machine
 from lab.namespace import Namespace
 from lab.programs import run
 
-RUNS = 12
+RUNS = 30
 SIZE = "1Gi"
 _DRIVER = "lvm.drayard.io"
 _SOCKET = f"/var/lib/kubelet/plugins_registry/{_DRIVER}-drayard.sock"
-_PAUSE_SECONDS = 4  # lets udev and the agent's next report finish, which no pod waits for
+
+
+def pause() -> None:
+    """Lets udev and the agent's next report finish, and keeps out of step with the probes."""
+    time.sleep(random.uniform(3, 5))
 
 
 def allocated_claim(ns: Namespace, name: str) -> dict[str, str]:
@@ -55,14 +60,14 @@ def on_the_vm(claim: dict[str, str]) -> None:
         grpc.channel_ready_future(channel).result()
         service = "/k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin"
         for _ in range(RUNS):
-            time.sleep(_PAUSE_SECONDS)
+            pause()
             started = time.perf_counter()
             answer = channel.unary_unary(f"{service}/NodePrepareResources")(request)
             ours.append(time.perf_counter() - started)
             channel.unary_unary(f"{service}/NodeUnprepareResources")(request)
             prepared = plugin_pb2.PrepareResponse.FromString(answer).claims[claim["uid"]]
             assert prepared.devices, prepared.error
-            time.sleep(_PAUSE_SECONDS)
+            pause()
             baseline.append(bare(point))
     _figures.compare("Prepare of a volume, in the VM", ours, baseline, target=1.2)
 
