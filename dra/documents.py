@@ -82,7 +82,7 @@ def parse_all(
     try:
         text = _as_yaml(_decode(data))
         _check_pasting(text)
-        _check_shape(text, max_nodes=limit // 8)
+        _check_shape(text, limit)
         loader = _KubectlLoader if octal else _Loader
         return [document for document in yaml.load_all(text, loader) if document is not None]
     except UnicodeDecodeError as error:
@@ -93,6 +93,8 @@ def parse_all(
         tab = mark and text.split("\n")[mark.line : mark.line + 1]
         hint = "; YAML is indented with spaces, not tabs" if tab and "\t" in tab[0] else ""
         raise Invalid(f"{source}: {where}{error.problem}{hint}") from error
+    except TypeError as error:
+        raise Invalid(f"{source}: a value does not fit its `!!` tag; remove the tag") from error
     except (yaml.YAMLError, ValueError, LookupError) as error:
         raise Invalid(f"{source}: {' '.join(str(error).split())}") from error
 
@@ -122,24 +124,27 @@ def _check_pasting(text: str) -> None:
         raise ValueError(f"line {line} has a no-break space where YAML needs a plain one")
 
 
-def _check_shape(text: str, *, max_nodes: int) -> None:
-    """Refuse deep nesting, and aliases that expand without end, before anything is built."""
-    nodes = 0
-    opened: list[tuple[str | None, int]] = []
-    sizes: dict[str | None, int] = {}
+def _check_shape(text: str, limit: int) -> None:
+    """Refuse deep nesting, and aliases that expand past the limits, before anything is built."""
+    max_values, values, characters = limit // 8, 0, 0
+    opened: list[tuple[str | None, int, int]] = []
+    sizes: dict[str | None, tuple[int, int]] = {}
     for event in yaml.parse(text, _Loader):
         if isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, nodes))
-            sizes[event.anchor] = max_nodes  # an alias to it from inside would never end
-            nodes += 1
+            opened.append((event.anchor, values, characters))
+            sizes[event.anchor] = max_values, 0  # an alias to it from inside would never end
+            values += 1
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = opened.pop()
-            sizes[anchor] = nodes - before
-        elif isinstance(event, yaml.AliasEvent):
-            nodes += sizes.get(event.anchor, 1)
-        elif isinstance(event, yaml.ScalarEvent):
-            nodes += 1
+            anchor, values_before, characters_before = opened.pop()
+            sizes[anchor] = values - values_before, characters - characters_before
+        elif isinstance(event, yaml.AliasEvent | yaml.ScalarEvent):
+            if isinstance(event, yaml.ScalarEvent):
+                sizes[event.anchor] = 1, len(event.value)
+            more_values, more_characters = sizes.get(event.anchor, (1, 0))
+            values, characters = values + more_values, characters + more_characters
         if len(opened) > MAX_DEPTH:
             raise ValueError(f"is nested deeper than the limit of {MAX_DEPTH} levels")
-        if nodes > max_nodes:
-            raise ValueError(f"holds more than the limit of {max_nodes} values")
+        if values > max_values:
+            raise ValueError(f"holds more than the limit of {max_values} values")
+        if characters > limit:
+            raise ValueError(f"its aliases make it larger than the limit of {limit} bytes")

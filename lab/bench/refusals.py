@@ -34,6 +34,9 @@ CASES: dict[str, Callable[[], object]] = {
     "a config nested a million deep": lambda: read_config("[" * 10**6),
     "a config of half a million values": lambda: read_config("[" + "a," * 500_000 + "]"),
     "a config whose aliases explode": lambda: read_config(_ALIASES),
+    "a config that repeats a long text": lambda: read_config(
+        f"version: [&a {'x' * 500_000}{',*a' * 100_000}]"
+    ),
     "a range of 16 million ids": lambda: read_config(
         "vxlans: [{ids: 1-16000000, remote: 239.1.1.1}]"
     ),

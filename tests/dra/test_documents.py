@@ -49,6 +49,9 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("&a [*a]", "more than the limit"),
         pytest.param("[" * 900, "deeper than the limit of 64", id="deep"),
         pytest.param(BOMB, "more than the limit", id="aliases"),
+        pytest.param(f"[&a {'x' * 9000}{', *a' * 200}]", "aliases make it larger", id="long alias"),
+        ("a: !!int []", "does not fit its `!!` tag"),
+        ("a: !!map [x]", "does not fit its `!!` tag"),
         pytest.param("#" * (documents.MAX_BYTES + 1), "larger than the limit", id="large"),
     ],
 )
@@ -68,7 +71,15 @@ def test_json_reads_as_json(value):
     assert parse(json.dumps([value])) == [value]
 
 
-@given(st.binary(max_size=40) | st.text("ab:-[]{}&*!?|>,'\"#=<0x_. \n\t", max_size=24))
+TAGS = ("int", "float", "bool", "null", "binary", "timestamp", "map", "seq", "set", "omap", "pairs")
+TAGGED = st.builds(
+    "a: !!{} {}".format,
+    st.sampled_from(TAGS),
+    st.sampled_from(["", "x", "1", "[]", "[x]", "{}", "{a: b}", "[{a: b}]", "{[a]: b}"]),
+)
+
+
+@given(st.binary(max_size=40) | st.text("ab:-[]{}&*!?|>,'\"#=<0x_. \n\t", max_size=24) | TAGGED)
 def test_any_bytes_are_read_or_refused_by_name(data):
     try:
         parse(data)
