@@ -642,7 +642,7 @@ spec:
             timeoutSeconds: 5
           resources:
             requests:
-              cpu: 20m
+              cpu: 200m
               memory: 128Mi
           securityContext: {privileged: true, runAsUser: 0, runAsGroup: 0, readOnlyRootFilesystem: true}
           # The default is under /dev, which here is the host's.

@@ -15,6 +15,9 @@ from google.protobuf.message_factory import GetMessageClass
 from dra.errors import Problem
 
 _MAX_SOCKET_PATH = 107
+# gRPC cancels a call that has queued for 30 s, as some do in a burst on a starved node. The kubelet
+# would have waited longer, and after a failure it does not ask again for a minute.
+_SERVER_OPTIONS = [("grpc.server_max_unrequested_time_in_server", 300)]
 
 
 def handler(
@@ -43,7 +46,7 @@ async def serve(socket: Path, handlers: Sequence[grpc.GenericRpcHandler]) -> Asy
     if len(os.fsencode(socket)) > _MAX_SOCKET_PATH:
         raise Problem(f"{socket} is too long for a socket; the limit is {_MAX_SOCKET_PATH} bytes")
     socket.unlink(missing_ok=True)
-    server = grpc.aio.server(handlers=handlers)
+    server = grpc.aio.server(handlers=handlers, options=_SERVER_OPTIONS)
     try:
         server.add_insecure_port(f"unix:{socket}")
     except RuntimeError as error:

@@ -40,9 +40,10 @@ agent:
   # On the node's own network: /metrics, /healthz and /readyz.
   port: 9470
   maxUnavailable: 10%
-  # No limit: the host's lvm, mkfs and CNI plugins run in this container's cgroup.
+  # No limit: the host's lvm, mkfs and CNI plugins run in this container's cgroup. It idles at a
+  # hundredth of this request, which is its share of a busy node while pods wait for it.
   resources:
-    requests: {cpu: 20m, memory: 128Mi}
+    requests: {cpu: 200m, memory: 128Mi}
   podAnnotations: {}
   podLabels: {}
   env: []

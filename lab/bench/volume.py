@@ -76,7 +76,7 @@ def main() -> None:
     with locks.held(shared=[layout.VM]), Namespace.temporary(Kube(), "bench") as ns:
         claim = json.dumps(allocated_claim(ns, "volume"))
         command = ("env", "-C", layout.CHECKOUT, sys.executable, "-m", "lab.bench.volume", claim)
-        print(machine(layout.VM).run(*command), end="")
+        print(machine(layout.VM).run(*command, timeout=1200), end="")
 
 
 if __name__ == "__main__":
