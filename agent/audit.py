@@ -11,11 +11,9 @@ from agent.wiring import DriverType
 from dra import quantity
 from dra.cdi import Specs
 from dra.claim import Allocation, Claim, part_of
-from dra.driver import Finding, Folders
+from dra.driver import Finding, Site
 from dra.errors import Problem, explain
-from dra.host.machine import Host
 from dra.kube import resources as api
-from dra.kube.client import Kube
 from dra.ledger import Ledger
 
 _SECONDS_BETWEEN_LOOKS = 3
@@ -27,22 +25,15 @@ class Cluster(NamedTuple):
     """The node's own, and those that belong to no node."""
 
 
-async def audit(
-    *,
-    host: Host,
-    drivers: Sequence[DriverType],
-    config: Config,
-    folders: Folders,
-    kube: Kube,
-    node_name: str,
-) -> list[Finding]:
+async def audit(site: Site, drivers: Sequence[DriverType], config: Config) -> list[Finding]:
     """A node at work is always halfway through something, so a fault must show in two looks."""
 
     async def look() -> list[list[str]]:
-        slices = await kube.list(api.SLICES, fields=f"spec.nodeName={node_name}")
+        kube = site.kube
+        slices = await kube.list(api.SLICES, fields=f"spec.nodeName={site.node_name}")
         slices += await kube.list(api.SLICES, fields="spec.nodeName=")
         cluster = Cluster(await kube.list(api.CLAIMS), slices)
-        return [await _faults(driver, host, config, folders, cluster) for driver in drivers]
+        return [await _faults(site, driver, config, cluster) for driver in drivers]
 
     first = second = await look()
     if any(first):
@@ -57,14 +48,13 @@ async def audit(
     return findings
 
 
-async def _faults(
-    driver: DriverType, host: Host, config: Config, folders: Folders, cluster: Cluster
-) -> list[str]:
+async def _faults(site: Site, driver: DriverType, config: Config, cluster: Cluster) -> list[str]:
+    host, folders = site.host, site.folders
     ledger = Ledger(host, folders.ledger(driver.name), driver.state_type)
     try:
         ledger.load()
         records = list(ledger.records.values())
-        on_host = await driver.audit(host, config[driver.name], folders, records)
+        on_host = await driver.audit(site, config[driver.name], records)
     except (Problem, OSError) as error:
         return [f"the host cannot be compared with the ledger: {explain(error)}"]
     specs = Specs(host, folders.cdi, driver.name)
@@ -87,7 +77,7 @@ async def _faults(
             for uid in sorted(specs.uids() - ledger.records.keys() - ledger.damaged.keys())
         ),
         *abandoned(held, in_use),
-        *overbooked(itertools.chain(held, in_use.values()), devices),
+        *overbooked(held, in_use.values(), devices),
         *on_host,
     ]
 
@@ -101,14 +91,17 @@ def abandoned(held: Iterable[Claim], in_use: Mapping[str, Claim]) -> Iterator[st
 
 
 def overbooked(
-    claims: Iterable[Claim], devices: Mapping[tuple[str, str], api.SliceDevice]
+    held: Sequence[Claim],
+    in_use: Iterable[Claim],
+    devices: Mapping[tuple[str, str], api.SliceDevice],
 ) -> Iterator[str]:
-    """`claims` may name a claim twice, from the ledger and from the API; it counts once."""
+    """A claim in both lists counts once. A device that is held may be in no slice."""
+    ours = {(one.pool, one.device) for claim in held for one in claim.allocations} | devices.keys()
     shares: defaultdict[tuple[str, str], dict[tuple[str, str | None], tuple[Claim, Allocation]]]
     shares = defaultdict(dict)
-    for claim in claims:
+    for claim in itertools.chain(held, in_use):
         for one in claim.allocations:
-            if not one.admin_access and (one.pool, one.device) in devices:
+            if not one.admin_access and (one.pool, one.device) in ours:
                 shares[one.pool, one.device][claim.uid, one.share_id] = (claim, one)
     for (pool, name), holders in sorted(shares.items()):
         names = ", ".join(sorted({str(claim) for claim, _ in holders.values()}))
@@ -117,7 +110,8 @@ def overbooked(
         consumed: Counter[str] = Counter()
         for _, one in holders.values():
             consumed.update(one.consumed)
-        for key, capacity in devices[pool, name].capacity.items():
+        device = devices.get((pool, name))
+        for key, capacity in device.capacity.items() if device else ():
             if consumed[key] > quantity.parse(capacity.value):
                 used = quantity.canonical(consumed[key], binary=capacity.value.endswith("i"))
                 yield f"{pool}/{name} has {key} {capacity.value}, but {used} is held by {names}"

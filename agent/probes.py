@@ -6,15 +6,7 @@ from contextlib import asynccontextmanager
 import prometheus_client
 from aiohttp import web
 
-from dra.errors import Invalid, Problem, explain
-
-
-def parse_address(text: str) -> tuple[str | None, int]:
-    """`HOST:PORT`, `[IPV6]:PORT`, or `:PORT` for all of the machine's addresses."""
-    host, colon, port = text.rpartition(":")
-    if not (colon and port.isascii() and port.isdigit() and len(port) <= 5 and int(port) < 65536):
-        raise Invalid(f"{text!r} is no address to listen on; write HOST:PORT, or :PORT for all")
-    return host.strip("[]") or None, int(port)
+from agent.listening import listen
 
 
 @asynccontextmanager
@@ -38,16 +30,7 @@ async def serve(address: str, troubles: Callable[[], Sequence[str]]) -> AsyncIte
                 return web.Response(body=prometheus_client.generate_latest(), headers=kind)
         return web.Response(text="try /metrics, /healthz or /readyz\n", status=404)
 
-    host, port = parse_address(address)
     prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
     runner = web.ServerRunner(web.Server(answer, access_log=None), shutdown_timeout=1)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, host, port).start()
-        except OSError as error:
-            cause = explain(error)
-            raise Problem(f"cannot listen on {address}: {cause}; set another --listen") from error
+    async with listen(runner, address, flag="--listen"):
         yield
-    finally:
-        await runner.cleanup()

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import signal
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -25,7 +25,7 @@ from dra.kube.objects import NODES, Metadata
 from dra.kubelet import device_plugins
 from dra.node import OwnNode
 from dra.plugin import Plugin
-from dra.tasks import Changes, Latest, supervise
+from dra.tasks import Changes, Job, Latest, keep_running
 
 log = logging.getLogger(__name__)
 
@@ -94,7 +94,7 @@ class Agent:
         # `kubectl describe node` finds a Node's events by its name in the place of a UID.
         node = Metadata(name=self._node.name, uid=self._node.name)
         warn = partial(self._context.events.send, NODES, node)
-        shared: dict[str, Callable[[], Awaitable[object]]] = {
+        shared: dict[str, Job] = {
             "the watch on the Node": self._node.run,
             "the watch on the config": self._reloader.run,
             "the hand-over of the config": lambda: self._reloader.hand_over(configs, warn),
@@ -106,10 +106,7 @@ class Agent:
         log.info("starting on node %s", self._node.name)
         async with asyncio.TaskGroup() as group:
             tasks = [
-                *(
-                    group.create_task(supervise(name, job), name=name)
-                    for name, job in shared.items()
-                ),
+                group.create_task(keep_running(shared), name="what the drivers share"),
                 *(group.create_task(one.run(), name=one.driver.name) for one in self.plugins),
             ]
             await stop.wait()

@@ -1,52 +1,29 @@
-"""Does the host agree with the ledger, and does it have what this driver needs?"""
+"""Do the sandboxes, the host's links and the addresses' locks agree with the ledger?"""
 
-import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 
 from cni import DRIVER
+from cni.addresses.locks import Locks
 from cni.attach import namespaces, shaping, vlans
 from cni.attach.journal import Entry, Journal
 from cni.attach.wiring import target_of
 from cni.claims.plan import Plan
 from cni.config import Config
-from cni.discovery import readiness, survey
-from cni.nri.plugin import CURE
+from cni.discovery import survey
+from cni.runtime import result as results
 from cni.runtime.plugins import Plugins
 from cni.runtime.verbs import Verbs
 from dra.cdi import Specs
-from dra.driver import Finding, Folders
+from dra.driver import Site
 from dra.errors import Problem
 from dra.host.machine import Host
+from dra.kube.objects import NODES
 from dra.ledger import Record
 
 
-async def prerequisites(host: Host, config: Config) -> AsyncIterator[Finding]:
-    socket = config.cni.nri_socket
-    try:
-        _, writer = await asyncio.open_unix_connection(host.path(socket))
-        writer.close()
-        yield Finding("NRI", "ok", f"the container runtime listens at {socket}")
-    except PermissionError:
-        yield Finding("NRI", "skipped", f"only root can reach {socket}", "run this as root")
-    except OSError as error:
-        yield Finding("NRI", "failed", f"{socket}: {error.strerror}", CURE)
-    ready = await readiness.probe(Plugins(host, lambda: config.cni), config)
-    folders = ", ".join(config.cni.bin_dirs)
-    if missing := [name for name in ("macvlan", "host-device") if name not in ready.plugins]:
-        cure = "install the CNI reference plugins, or set cni.bin-dirs"
-        yield Finding("CNI plugins", "warning", f"{folders} lacks {' and '.join(missing)}", cure)
-    else:
-        yield Finding("CNI plugins", "ok", f"{folders} has {', '.join(ready.plugins)}")
-    for name, obstacle in ready.networks.items():
-        if obstacle:
-            cure = "ignore this on a node that is not meant to have the network"
-            yield Finding(f"network {name}", "warning", obstacle, cure)
-
-
-async def faults(
-    host: Host, config: Config, folders: Folders, held: Sequence[Record[Plan]]
-) -> AsyncIterator[str]:
+async def faults(site: Site, config: Config, held: Sequence[Record[Plan]]) -> AsyncIterator[str]:
+    host, folders = site.host, site.folders
     journal = Journal(host, folders)
     journal.load()
     entries = journal.entries
@@ -57,7 +34,9 @@ async def faults(
     for uid in sorted(Specs(host, folders.cdi, DRIVER).uids() - journal.damaged):
         if uid not in entries or not entries[uid].done:
             yield f"the gate of claim {uid} is open, but its interfaces are not attached"
-    for fault in _twice(held):
+    for fault in _twice(held, entries.values()):
+        yield fault
+    async for fault in _of_locks(site, config, held):
         yield fault
     verbs = Verbs(Plugins(host, lambda: config.cni))
     for entry in entries.values():
@@ -69,16 +48,43 @@ async def faults(
             yield f"the VLAN link {link.name} serves no pod"
 
 
-def _twice(held: Sequence[Record[Plan]]) -> Iterator[str]:
+def _twice(held: Sequence[Record[Plan]], entries: Iterable[Entry]) -> Iterator[str]:
     holders = defaultdict(list)
     for record in held:
         for attachment in record.state.attachments:
             vfs = (f"the VF {port.vf.id}" for port in attachment.ports if port.vf)
             for thing in (*(f"the address {one}" for one in attachment.addresses), *vfs):
                 holders[thing].append(str(record.claim))
+    for entry in entries:
+        # Outside a named network, one address may well serve on two wires.
+        for wire in (one for one in entry.wires if one.attachment.network):
+            attachment = wire.attachment
+            given = results.parse(wire.result).addresses(attachment.if_name)
+            for one in {each.partition("/")[0] for each in given} - set(attachment.addresses):
+                thing = f"{one} of the network {attachment.network}"
+                holders[thing].append(str(entry.record.claim))
     for thing, claims in holders.items():
         if len(claims) > 1:
             yield f"{thing} is handed out twice: {', '.join(claims)}"
+
+
+async def _of_locks(site: Site, config: Config, held: Sequence[Record[Plan]]) -> AsyncIterator[str]:
+    recorded = {
+        address: record.claim
+        for record in held
+        for attachment in record.state.attachments
+        if attachment.pool == "cluster"
+        for address in attachment.addresses
+    }
+    if not recorded and not config.has_cluster_pools:
+        return
+    locked = await Locks(site.kube, await site.kube.get(NODES, site.node_name)).held()
+    for address, uid in sorted(locked.items()):
+        if address not in recorded:
+            yield f"the IPAddress {address} was taken for claim {uid}, whose record lacks it"
+    for address, claim in sorted(recorded.items()):
+        if locked.get(address) != claim.uid:
+            yield f"claim {claim} has {address} without its IPAddress, so another may get it too"
 
 
 async def _of_sandbox(host: Host, verbs: Verbs, entry: Entry) -> AsyncIterator[str]:

@@ -1,12 +1,11 @@
 """The network driver: its parts, and what the kit asks of it."""
 
-import asyncio
 import logging
 import os
 import socket
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from cni import DRIVER, audit
+from cni import DRIVER, audit, checks
 from cni.addresses.leases import Leases
 from cni.attach import vfs
 from cni.attach.attacher import Attacher
@@ -27,12 +26,12 @@ from cni.runtime.verbs import Verbs
 from dra import logs
 from dra.claim import Claim
 from dra.device import Inventory
-from dra.driver import Context, Driver, Finding, Folders
+from dra.driver import Context, Driver, Finding, Folders, Site
 from dra.errors import Problem
 from dra.host.machine import Host
 from dra.kube.objects import NODES
 from dra.ledger import Record
-from dra.tasks import Changes, Latest, supervise
+from dra.tasks import Changes, Job, Latest, keep_running
 
 log = logging.getLogger(__name__)
 
@@ -82,20 +81,18 @@ class NetworkDriver(Driver[Config, Plan]):
 
     @classmethod
     async def check(cls, host: Host, config: Config, folders: Folders) -> Sequence[Finding]:
-        return [finding async for finding in audit.prerequisites(host, config)]
+        return [finding async for finding in checks.prerequisites(host, config)]
 
     @classmethod
-    async def audit(
-        cls, host: Host, config: Config, folders: Folders, held: Sequence[Record[Plan]]
-    ) -> Sequence[str]:
-        return [fault async for fault in audit.faults(host, config, folders, held)]
+    async def audit(cls, site: Site, config: Config, held: Sequence[Record[Plan]]) -> Sequence[str]:
+        return [fault async for fault in audit.faults(site, config, held)]
 
     async def run(self) -> None:
         for uid, entry in list(self.journal.entries.items()):
             if uid not in self.ledger.records:
                 log.warning("the record of claim %s is restored from its copy", entry.record.claim)
                 await self.ledger.put(entry.record)
-        parts: dict[str, Callable[[], Awaitable[object]]] = {
+        parts: dict[str, Job] = {
             "link watch": self._watch.run,
             "plugin watch": lambda: readiness.follow(self._plugins, self.config, self._readiness),
             "offer": self._follow_facts,
@@ -107,9 +104,7 @@ class NetworkDriver(Driver[Config, Plan]):
             "NRI plugin": self.nri.run,
             "CNI garbage collector": self._collect_garbage,
         }
-        async with asyncio.TaskGroup() as tasks:
-            for name, job in parts.items():
-                tasks.create_task(supervise(f"the {name}", job), name=name)
+        await keep_running({f"the {name}": job for name, job in parts.items()})
 
     def plan(self, claim: Claim, previous: Plan | None) -> Plan:
         if previous:

@@ -49,6 +49,16 @@ class Context:
     features: Latest[Features]
 
 
+@dataclass(frozen=True)
+class Site:
+    """Where an audit looks."""
+
+    node_name: str
+    host: Host
+    folders: Folders
+    kube: Kube
+
+
 class Finding(Struct, frozen=True):
     """One line of `drayard doctor`."""
 
@@ -91,10 +101,8 @@ class Driver(ABC, Generic[C, S]):
         return ()
 
     @classmethod
-    async def audit(
-        cls, host: Host, config: C, folders: Folders, held: Sequence[Record[S]]
-    ) -> Sequence[str]:
-        """Compare the host with the ledger: one line for each leak, and each thing given twice."""
+    async def audit(cls, site: Site, config: C, held: Sequence[Record[S]]) -> Sequence[str]:
+        """Compare the site with the ledger: one line for each leak, and each thing given twice."""
         return ()
 
     @abstractmethod

@@ -1,8 +1,6 @@
 """One driver at work: registered with the kubelet, published, and swept."""
 
-import asyncio
 import logging
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 from dra.device import Inventory
@@ -17,7 +15,7 @@ from dra.node import OwnNode
 from dra.publisher import Publisher
 from dra.slices import Pool, node_pools
 from dra.sweeper import Sweeper
-from dra.tasks import Changes, Latest, supervise
+from dra.tasks import Changes, Job, Latest, keep_running
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +52,7 @@ class Plugin:
     async def run(self) -> None:
         driver = self.driver
         driver.ledger.load()
-        parts: dict[str, Callable[[], Awaitable[object]]] = {
+        parts: dict[str, Job] = {
             "driver": self._run_driver,
             "kubelet service": self._serve,
             "offer": self._offer,
@@ -63,10 +61,7 @@ class Plugin:
             "sweeper": Sweeper(self.lifecycle).run,
         }
         try:
-            async with asyncio.TaskGroup() as tasks:
-                for part, job in parts.items():
-                    name = f"the {part} of {driver.name}"
-                    tasks.create_task(supervise(name, job), name=name)
+            await keep_running({f"the {part} of {driver.name}": job for part, job in parts.items()})
         finally:
             await self.lifecycle.jobs.cancel()
 

@@ -6,13 +6,14 @@ import logging
 import random
 import time
 import weakref
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Mapping
 from typing import Generic, NoReturn, Self, TypeVar
 
 from dra import logs
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+Job = Callable[[], Awaitable[object]]
 
 
 class Signal:
@@ -110,7 +111,7 @@ class Backoff:
         await asyncio.sleep(delay * random.uniform(0.5, 1))
 
 
-async def supervise(name: str, job: Callable[[], Awaitable[object]]) -> NoReturn:
+async def supervise(name: str, job: Job) -> NoReturn:
     """Run `job` for ever: when it fails or returns, say so and start it again."""
     backoff = Backoff()
     while True:
@@ -123,3 +124,10 @@ async def supervise(name: str, job: Callable[[], Awaitable[object]]) -> NoReturn
         if time.monotonic() - started > 30:
             backoff.reset()
         await backoff.pause()
+
+
+async def keep_running(jobs: Mapping[str, Job]) -> None:
+    """Supervise each job under its name."""
+    async with asyncio.TaskGroup() as group:
+        for name, job in jobs.items():
+            group.create_task(supervise(name, job), name=name)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from dra.cdi import Edits
 from dra.claim import Claim
 from dra.device import Inventory
-from dra.driver import Context, Driver, Finding, Folders
+from dra.driver import Context, Driver, Finding, Folders, Site
 from dra.errors import Invalid, Problem
 from dra.features import Features
 from dra.host import threads
@@ -58,7 +58,7 @@ class GpuDriver(Driver[GpuConfig, Plan]):
 
     @classmethod
     async def audit(
-        cls, host: Host, config: GpuConfig, folders: Folders, held: Sequence[Record[Plan]]
+        cls, site: Site, config: GpuConfig, held: Sequence[Record[Plan]]
     ) -> Sequence[str]:
         holdings = [(str(record.claim), one) for record in held for one in _held([record])]
         return checks.given_twice(holdings)

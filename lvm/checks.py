@@ -1,18 +1,12 @@
-"""What `drayard doctor` asks about storage: is the node ready, and has anything leaked?"""
+"""What `drayard doctor` asks about storage: is the node ready?"""
 
-from collections.abc import Iterator, Sequence
-
-from dra.driver import Finding, Folders
+from dra.driver import Finding
 from dra.errors import Problem
-from dra.host import mounts
 from dra.host.machine import Host
 from dra.host.programs import ProgramMissing
-from dra.ledger import Record
-from lvm import capacity, scratch, sizes
+from lvm import capacity, sizes
 from lvm.command import Lvm
 from lvm.config import DeviceClass, StorageConfig
-from lvm.csi import inline, targets
-from lvm.drafts import Drafts
 from lvm.report import Report
 
 _PACKAGES = {"blkid": "util-linux", "mkfs.ext4": "e2fsprogs", "mkfs.xfs": "xfsprogs"}
@@ -68,47 +62,3 @@ def _class_finding(one: DeviceClass, report: Report) -> Finding:
         cure = "raise overprovision-ratio" if one.pool else "lower spare-gb"
         return Finding(check, "warning", f"{one.place} has no room{spare}", f"grow it, or {cure}")
     return Finding(check, "ok", f"{sizes.spell(room.available)} available in {one.place}")
-
-
-async def audit(
-    host: Host, config: StorageConfig, folders: Folders, held: Sequence[Record[scratch.Plan]]
-) -> list[str]:
-    try:
-        report = await Lvm(host, lambda: config).report()
-    except ProgramMissing:
-        report = Report()
-    planned = {volume.name for record in held for volume in record.state.volumes}
-    return [
-        *_leaked_volumes(folders, report, planned),
-        *_leaked_files(host, folders, report, planned),
-    ]
-
-
-def _leaked_volumes(folders: Folders, report: Report, planned: set[str]) -> Iterator[str]:
-    for volume in report.volumes():
-        if not volume.label:
-            continue
-        owner = volume.label.owner
-        if volume.kind == "scratch" and volume.name not in planned:
-            yield f"volume {volume} was made for claim {owner}, which the ledger does not hold"
-        if volume.kind == "inline" and inline.pod_is_gone(folders.kubelet, owner):
-            yield f"volume {volume} was made for pod {owner}, which the kubelet does not have"
-        if volume.kind == "padding" and not report.named(owner):
-            yield f"volume {volume} was made to grow {owner}, which is gone"
-        if report.named(volume.name)[0] != volume:
-            yield f"volume {volume.name} exists in more than one group"
-
-
-def _leaked_files(host: Host, folders: Folders, report: Report, planned: set[str]) -> Iterator[str]:
-    folder = scratch.mount_folder(folders.state)
-    for name in host.list(folder):
-        if name not in planned:
-            yield f"mount point {folder / name} belongs to no claim in the ledger"
-        elif len(mounts.at(host, folder / name)) > 1:
-            yield f"{folder / name} is mounted more than once"
-    folder = targets.passage_folder(folders.state)
-    for name in host.list(folder):
-        yield f"mount point {folder / name} was left by an unfinished read-only mount"
-    for name in sorted(Drafts(host, folders.state).names() - planned):
-        if not report.named(name):
-            yield f"the note that volume {name} is being made has outlived it"

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from dra.errors import Problem
 from dra.host.machine import Host
 from lvm.report import Volume
 
@@ -31,13 +32,22 @@ class Drafts:
     def named(self, name: str) -> Draft | None:
         try:
             draft = msgspec.json.decode(self._path(name).read_bytes(), type=Draft)
-        except (FileNotFoundError, msgspec.DecodeError):
+        except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
             return None
         return draft if draft.version == _VERSION else None
 
     def of(self, volume: Volume) -> Draft | None:
         draft = self.named(volume.name)
         return draft if draft and volume.label and draft.birth == volume.label.birth else None
+
+    def check_readable(self, volume: Volume) -> None:
+        """A note that cannot be read may have said that the volume is not yet wiped."""
+        path = self._path(volume.name)
+        if path.exists() and not self.named(volume.name):
+            raise Problem(
+                f"{volume} may be unfinished, and its note {path} is damaged or of a newer format; "
+                "delete the pod or the PVC to start afresh"
+            )
 
     def names(self) -> set[str]:
         return {path.name.rpartition(".json")[0] for path in self._folder.glob("*.json*")}

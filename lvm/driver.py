@@ -9,13 +9,13 @@ from msgspec.structs import replace
 
 from dra.claim import Claim
 from dra.device import Inventory
-from dra.driver import Context, Driver, Finding, Folders
+from dra.driver import Context, Driver, Finding, Folders, Site
 from dra.errors import Problem
 from dra.host import threads, uevents
 from dra.host.machine import Host
 from dra.ledger import Record
 from dra.tasks import Changes
-from lvm import DRIVER, account, checks, metrics, offer, scratch
+from lvm import DRIVER, account, audit, checks, metrics, offer, scratch
 from lvm.command import Lvm
 from lvm.config import StorageConfig
 from lvm.csi import succession
@@ -61,9 +61,9 @@ class StorageDriver(Driver[StorageConfig, Plan]):
 
     @classmethod
     async def audit(
-        cls, host: Host, config: StorageConfig, folders: Folders, held: Sequence[Record[Plan]]
+        cls, site: Site, config: StorageConfig, held: Sequence[Record[Plan]]
     ) -> Sequence[str]:
-        return await checks.audit(host, config, folders, held)
+        return await audit.faults(site, config, held)
 
     async def run(self) -> None:
         # These include the events that udev asks for when lvm has written to a disk.

@@ -138,7 +138,7 @@ class Volumes:
         padding = await self.find(padding_name(name))
         if padding and padding.kind == "padding":
             await self.remove(padding)
-        elif self.drafts.named(padding_name(name)):
+        elif padding_name(name) in self.drafts.names():
             await self.drafts.drop(padding_name(name))
 
     async def _create(
@@ -184,6 +184,7 @@ class Volumes:
     async def _finish(self, volume: Volume) -> bool:
         draft = self.drafts.of(volume)
         if not draft or not volume.label:
+            self.drafts.check_readable(volume)
             return False
         if volume.label.content != "block":
             # A new filesystem shows no block that it has not written, so it needs no wipe.

@@ -12,8 +12,9 @@ from aiohttp.typedefs import Handler
 from grpc_reflection.v1alpha import reflection
 from msgspec import Struct
 
+from agent.listening import listen
 from dra import documents, rpc
-from dra.errors import Invalid, Problem, explain
+from dra.errors import Invalid, Problem
 from dra.kube.client import Kube
 from dra.kube.errors import ApiError, Unavailable
 from dra.tasks import Changes
@@ -56,24 +57,12 @@ async def serve(kube: Kube, *, port: int = 0, grpc_port: int = 0) -> AsyncIterat
                 break
             if live.error:
                 raise Problem(live.error)
-        async with _http(app, port) as port, _grpc(store, token, grpc_port) as grpc_port:
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
+        http = listen(runner, f"{_HOST}:{port}", flag="--port")
+        async with http as port, _grpc(store, token, grpc_port) as grpc_port:
             root = f"http://{_HOST}:{port}"
             yield Address(f"{root}/#token={token}", root, f"{_HOST}:{grpc_port}", token)
         following.cancel()
-
-
-@asynccontextmanager
-async def _http(app: web.Application, port: int) -> AsyncIterator[int]:
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, _HOST, port).start()
-        except OSError as error:
-            raise Problem(f"cannot listen: {explain(error)}; choose another --port") from error
-        yield runner.addresses[0][1]
-    finally:
-        await runner.cleanup()
 
 
 @asynccontextmanager
@@ -92,7 +81,7 @@ async def _grpc(store: Store, token: str, port: int) -> AsyncIterator[int]:
     try:
         port = server.add_insecure_port(f"{_HOST}:{port}")
     except RuntimeError as error:
-        raise Problem(f"cannot listen on {_HOST}:{port}; choose another --grpc-port") from error
+        raise Problem(f"cannot listen on {_HOST}:{port}; set another --grpc-port") from error
     await server.start()
     try:
         yield port

@@ -27,6 +27,7 @@ from drayard.controller.feature import Feature, NoConfig
 log = logging.getLogger(__name__)
 
 _FILE_SECONDS = 2
+_SETTLE_SECONDS = 0.3
 _PAUSE_SECONDS = 0.5
 """Between two counts, so that a burst of pods makes one."""
 
@@ -110,6 +111,10 @@ async def _follow(path: Path, into: Latest[Config]) -> None:
     async for _ in Changes(every=_FILE_SECONDS):
         try:
             if (content := documents.read(path)) != seen:
+                # A file that is being rewritten is empty for a moment, and empty is a valid config.
+                await asyncio.sleep(_SETTLE_SECONDS)
+                if content != documents.read(path):
+                    continue
                 seen = content
                 whole = agent_config.parse(documents.parse(content, source=str(path)), str(path))
                 part = whole[DRIVER]

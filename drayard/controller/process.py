@@ -5,7 +5,7 @@ import logging
 import signal
 import socket
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -16,13 +16,13 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from agent import probes
+from agent.listening import listen
 from agent.reloading import Reloader
 from dra import logs, metrics
-from dra.errors import Problem, explain
 from dra.kube.client import Kube, connect
 from dra.kube.events import Events
 from dra.kube.objects import CONFIG_MAPS, Metadata
-from dra.tasks import supervise
+from dra.tasks import keep_running
 from drayard.controller import config
 from drayard.controller.admission import MAX_BODY_BYTES
 from drayard.controller.feature import Context, Feature
@@ -30,8 +30,6 @@ from drayard.controller.lease import NAME, Election
 from drayard.controller.tls import Tls
 
 log = logging.getLogger(__name__)
-
-Job = Callable[[], Awaitable[object]]
 
 
 @dataclass(frozen=True)
@@ -97,12 +95,12 @@ class Controller:
         configs = {name: feature.config for name, feature in self._features.items()}
         config_map = Metadata(name=NAME, namespace=self._context.namespace)
         warn = partial(self._context.events.send, CONFIG_MAPS, config_map)
-        await _keep_running(
+        await keep_running(
             {
                 "TLS": self._tls.run,
                 "the watch on the config": self._reloader.run,
                 "the hand-over of the config": lambda: self._reloader.hand_over(configs, warn),
-                "the election": lambda: self._election.run(partial(_keep_running, reconcilers)),
+                "the election": lambda: self._election.run(partial(keep_running, reconcilers)),
                 **{name: feature.run for name, feature in self._features.items()},
             }
         )
@@ -112,24 +110,9 @@ class Controller:
         application = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[_measured])
         for feature in self._features.values():
             application.add_routes(feature.routes())
-        host, port = probes.parse_address(address)
         runner = web.AppRunner(application, access_log=None, shutdown_timeout=5)
-        await runner.setup()
-        try:
-            try:
-                await web.TCPSite(runner, host, port, ssl_context=self._tls.context).start()
-            except OSError as error:
-                cause = f"cannot listen on {address}: {explain(error)}"
-                raise Problem(f"{cause}; set another --https-listen") from error
+        async with listen(runner, address, flag="--https-listen", tls=self._tls.context):
             yield
-        finally:
-            await runner.cleanup()
-
-
-async def _keep_running(jobs: Mapping[str, Job]) -> None:
-    async with asyncio.TaskGroup() as group:
-        for name, job in jobs.items():
-            group.create_task(supervise(name, job), name=name)
 
 
 @web.middleware

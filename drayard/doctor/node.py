@@ -9,7 +9,7 @@ from pathlib import Path
 import aiohttp
 import grpc
 
-from agent import config, probes
+from agent import config, listening
 from agent.wiring import DriverType
 from dra import rpc
 from dra.driver import Finding, Folders
@@ -80,7 +80,7 @@ def _kubelet(folders: Folders) -> Finding:
 
 async def _readiness(listen: str) -> list[Finding]:
     """The kubelet's probe drops the body of /readyz, which holds the reasons."""
-    host, port = probes.parse_address(listen)
+    host, port = listening.parse_address(listen)
     url = f"http://[{host}]" if host and ":" in host else f"http://{host or '127.0.0.1'}"
     try:
         async with aiohttp.request("GET", f"{url}:{port}/readyz") as response:

@@ -4,7 +4,7 @@ import os
 from contextlib import AsyncExitStack
 
 from agent import audit, config
-from dra.driver import Finding
+from dra.driver import Finding, Site
 from dra.errors import Problem
 from dra.kube.client import Kube, connect
 from dra.kube.errors import ApiError
@@ -62,15 +62,8 @@ async def audit_node(subject: node.Subject, kubeconfig: str | None, context: str
             "run the audit in an agent's pod, or as root on its node"
         )
     async with connect(kubeconfig, context) as kube:
-        findings = await audit.audit(
-            host=subject.host,
-            drivers=subject.drivers,
-            config=sections,
-            folders=subject.folders,
-            kube=kube,
-            node_name=subject.name,
-        )
-    return {"node": findings}
+        site = Site(subject.name, subject.host, subject.folders, kube)
+        return {"node": await audit.audit(site, subject.drivers, sections)}
 
 
 async def _runtime(kube: Kube, name: str) -> str | None:

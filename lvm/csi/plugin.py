@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from dra.driver import Context
 from dra.errors import Problem
 from dra.kube.mirror import Mirror
-from dra.tasks import Changes, Latest, supervise
+from dra.tasks import Changes, Job, Latest, keep_running
 from lvm.config import StorageConfig
 from lvm.csi import succession
 from lvm.csi.targets import Targets
@@ -97,12 +97,13 @@ class Plugin:
 
         await self._volumes.survey.looked.get()
         self._registration = registration
+        parts: dict[str, Job] = {
+            f"the CSI driver {domain.name}": partial(registration.serve, service.handlers()),
+            "the work on LogicalVolumes": self.lasting.run,
+            "the sweep of inline volumes": sweep,
+        }
         try:
-            async with asyncio.TaskGroup() as tasks:
-                serve = partial(registration.serve, service.handlers())
-                tasks.create_task(supervise(f"the CSI driver {domain.name}", serve))
-                tasks.create_task(supervise("the work on LogicalVolumes", self.lasting.run))
-                tasks.create_task(supervise("the sweep of inline volumes", sweep))
+            await keep_running(parts)
         finally:
             self._registration = None
             await service.jobs.cancel()

@@ -1,3 +1,5 @@
+import pytest
+
 from agent.audit import abandoned, overbooked
 from dra.claim import Allocation, Claim
 from dra.kube.resources import DeviceCapacity, SliceDevice
@@ -12,16 +14,18 @@ def claim(name, megabits=None, *, device="eth1", admin=False):
 
 def test_shares_that_fit_are_no_fault_however_often_they_are_listed():
     claims = [claim("a", 500), claim("b", 500), claim("watcher", admin=True)]
-    assert list(overbooked(claims * 2, DEVICES)) == []
+    assert list(overbooked(claims, claims, DEVICES)) == []
 
 
 def test_shares_beyond_the_capacity_are_named():
-    (fault,) = overbooked([claim("a", 500), claim("b", 600)], DEVICES)
+    (fault,) = overbooked([claim("a", 500)], [claim("b", 600)], DEVICES)
     assert fault == "n/nic/eth1 has bandwidth 1G, but 1100M is held by web/a, web/b"
 
 
-def test_a_whole_device_with_a_second_holder_is_named():
-    (fault,) = overbooked([claim("a"), claim("b", 1)], DEVICES)
+@pytest.mark.parametrize("devices", [DEVICES, {}], ids=["published", "in no slice"])
+def test_a_whole_device_with_a_second_holder_is_named(devices):
+    elsewhere = [claim("c", device="eth9"), claim("d", device="eth9")]
+    (fault,) = overbooked([claim("a")], [claim("b", 1), *elsewhere], devices)
     assert "handed out whole, and also to others: web/a, web/b" in fault
 
 

@@ -1,11 +1,14 @@
 import asyncio
 
 import pytest
+from hypothesis import given, settings
 
 from agent import config, reloading, wiring
 from agent.reloading import Reloader
+from dra import documents
 from dra.errors import Invalid
 from tests.dra.rig import until
+from tests.mangling import mangled
 
 DESIGNED = """
 version: 1
@@ -16,6 +19,43 @@ nics:
 gpus: {render-drivers: [virtio_gpu]}
 cni: {bin-dirs: [/opt/cni/bin]}
 """
+EVERY_KEY = documents.parse(
+    b"""
+version: 1
+topolvm-domain: topolvm.io
+lvm-command-prefix: [lvm]
+device-classes:
+- {name: ssd, volume-group: vg0, default: true, spare-gb: 1, stripe: 2, stripe-size: "64"}
+- {name: raid, volume-group: vg1, lvcreate-options: [--type=raid1]}
+- {name: thin, volume-group: vg0, type: thin, thin-pool: {name: p, overprovision-ratio: 5.0}}
+lvcreate-option-classes: [{name: mirrored, options: [--type=raid1]}]
+nics:
+- {match: {name: "eth*", mac: "52:54:*", driver: igb}, bandwidth: 1G, reserve: 1M, movable: false}
+- {match: {pci-address: "0000:41:00.0"}, best-effort: 4, sriov: {vfs: 2, trust: true}}
+- {match: {pci-id: "8086:10c9"}, withhold: true}
+networks:
+- name: blue
+  parent: eth1
+  vlan: 7
+  node-selector: {zone: a}
+  config: {cniVersion: 1.0.0, plugins: [{type: macvlan}, {type: tuning, capabilities: {mac: true}}]}
+  pool:
+    ranges:
+    - {subnet: 10.8.0.0/24, gateway: 10.8.0.1, include: [10.8.0.2-10.8.0.99], exclude: [10.8.0.9]}
+    routes: [{dst: 10.9.0.0/16, gw: 10.8.0.1}]
+- {name: red, config: {type: bridge, ipam: {type: host-local, subnet: 10.7.0.0/24}}}
+vlans: [{ids: 100-110, scope: cluster}]
+vxlans: [{ids: 5000, remote: 239.1.1.1, port: 4789}]
+cni: {bin-dirs: [/opt/cni/bin], timeout-seconds: 9, plugins: [ovs], allow: {ovs: [bridge]}}
+gpus:
+  render-drivers: [virtio_gpu]
+  share: [{shares: 2, match: {vendor: nvidia, model: "T4*"}}]
+  withhold: [{pci-address: "0000:01:00.0"}]
+  ignored-xids: [13]
+  xid-hold-seconds: 60
+""",
+    source="every key",
+)
 
 
 def load(tmp_path, text):
@@ -48,6 +88,20 @@ def test_no_config_at_all_is_a_valid_config(tmp_path):
 def test_an_error_names_the_file_the_key_and_what_was_expected(tmp_path, text, message):
     with pytest.raises(Invalid, match=f"agent.yaml: {message}"):
         load(tmp_path, text)
+
+
+def test_the_config_that_is_mangled_starts_out_valid():
+    assert config.parse(EVERY_KEY, "file")["cni.dra.networking.x-k8s.io"].has_cluster_pools
+
+
+@settings(max_examples=1000)
+@given(mangled(EVERY_KEY))
+def test_any_config_is_read_or_refused_by_name(document):
+    try:
+        config.parse(document, "file")
+    except Invalid as refusal:
+        message = str(refusal)
+        assert message.startswith("file: ")
 
 
 def test_a_misspelt_driver_gets_a_suggestion():

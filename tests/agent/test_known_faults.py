@@ -1,5 +1,6 @@
 """What must hold for any kind of device, here for NICs under the real kubelet."""
 
+import json
 import sys
 
 import pytest
@@ -86,6 +87,22 @@ def test_nics_go_on_while_lvm_hangs(ns, node2):
         assert agent.metric("drayard_ready", driver="gpu.drayard.io") == 1
 
 
+def test_the_audit_names_an_address_whose_lock_is_lost_and_a_lock_that_is_left(ns, node2):
+    start(ns, "pod")
+    ns.wait_running("pod")
+    uid = claim_uid(ns, "pod")
+    address = ns.exec("pod", "ip", "-4", "-o", "address", "show", "net1").split()[3].split("/")[0]
+    lock = ns.kube.get("ipaddress", address)
+    ns.kube.kubectl("delete", "ipaddress", address)
+    keys = ("labels", "annotations", "ownerReferences")
+    stray = {"name": "198.19.240.200"} | {key: lock["metadata"][key] for key in keys}
+    ns.kube.kubectl("create", "-f", "-", stdin=json.dumps(lock | {"metadata": stray}))
+
+    faults = "\n".join(workload.audit(node2))
+    assert f"has {address} without its IPAddress" in faults
+    assert f"the IPAddress 198.19.240.200 was taken for claim {uid}" in faults
+
+
 def test_the_audit_names_a_leak(node2):
     leak = f"/var/run/cdi/{DRIVER}-claim_nobodys.json"
     with Agent(node2).stopped():
@@ -115,6 +132,7 @@ def test_a_hundred_pods_at_once_all_start_with_few_children_and_little_memory(ns
 
     wait_for("all of them to run", all_run, 500)
     assert max(children) <= 16
-    assert agent.metric("process_resident_memory_bytes") < memory * 1.5
+    peak = node2.run("awk", "/^VmHWM:/ {print $2 * 1024}", f"/proc/{pid}/status")
+    assert float(peak) < memory * 1.5
     claims = ns.list("resourceclaims")
     assert workload.recorded(node2) == {claim["metadata"]["uid"] for claim in claims}

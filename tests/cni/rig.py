@@ -8,7 +8,7 @@ from unittest.mock import AsyncMock
 from cni.config import Config
 from cni.driver import NetworkDriver
 from cni.nri.sandbox import Sandbox
-from dra.driver import Context, Folders
+from dra.driver import Context, Folders, Site
 from dra.errors import Problem
 from dra.host.machine import Host
 from dra.kube.objects import Metadata, Node
@@ -41,6 +41,8 @@ class Rig:
             "cni": {"bin-dirs": [str(self.plugins.folder)]},
         }
         self.driver = None
+        self.kube = AsyncMock()
+        self.node = Node(Metadata("node"))
 
     def add_nic(self, name):
         run("ip", "link", "add", name, "up", "type", "veth", "peer", f"far-{name}")
@@ -57,8 +59,8 @@ class Rig:
 
     @contextlib.asynccontextmanager
     async def running(self, fuse=None):
-        host, node = Host(), Latest(Node(Metadata("node")))
-        context = Context("node", host, self.folders, AsyncMock(), AsyncMock(), node, Latest())
+        host, name, node = Host(), self.node.metadata.name, Latest(self.node)
+        context = Context(name, host, self.folders, self.kube, AsyncMock(), node, Latest())
         self.driver = driver = NetworkDriver(context, self.parsed())
         driver.nri.run = asyncio.Event().wait
         driver.nri.trouble.set("")
@@ -124,7 +126,8 @@ class Rig:
 
     async def audit(self):
         held = list(self.driver.ledger.records.values())
-        return await NetworkDriver.audit(Host(), self.parsed(), self.folders, held)
+        site = Site(self.node.metadata.name, Host(), self.folders, self.kube)
+        return await NetworkDriver.audit(site, self.parsed(), held)
 
     def files(self):
         folders = (self.folders.state, self.folders.cdi)

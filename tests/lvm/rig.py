@@ -8,7 +8,7 @@ from unittest import mock
 
 from dra import schema
 from dra.claim import Allocation, Claim, Config
-from dra.driver import Context, Folders
+from dra.driver import Context, Folders, Site
 from dra.features import Features
 from dra.kube.objects import Metadata
 from dra.ledger import Record
@@ -71,9 +71,13 @@ class Node:
         driver.ledger.load()
         return driver
 
-    async def audit(self):
+    async def audit(self, asked=("pvc-a",)):
+        """`asked` are the volumes that have a LogicalVolume."""
+        known = [LogicalVolume(Metadata(one), Spec(self.name, one, "Keep", "0")) for one in asked]
+        kube = mock.Mock(list=mock.AsyncMock(return_value=known))
+        site = Site(self.name, self.host(), self.folders, kube)
         held = list(self.driver().ledger.records.values())
-        return await StorageDriver.audit(self.host(), self.config, self.folders, held)
+        return await StorageDriver.audit(site, self.config, held)
 
     def edits(self, uid):
         (spec,) = self.folders.cdi.glob(f"*_{uid}.json")

@@ -4,9 +4,11 @@ Every volume lands on extents that are full of an earlier tenant's bytes, or hol
 """
 
 import re
+import shutil
 
 import pytest
 
+from dra.host import mounts
 from lvm import volumes
 from tests.faults import every_point
 from tests.lvm.loops import MIB, run
@@ -156,6 +158,44 @@ async def test_a_killed_growth_keeps_the_data_and_never_shows_old_bytes(node, so
         assert device.read_bytes() == b"data".ljust(16 * MIB, b"\0"), fuse
         assert [volume.name for volume in report.volumes()] == ["pvc-a"], fuse
         await answer(driver, "Remove", 16)
+    await assert_clean(node, fuse)
+
+
+async def test_a_killed_growth_of_a_filesystem_is_finished_and_keeps_its_files(node):
+    async def grow(kubelet):
+        assert (await answer(kubelet.driver, "Keep", 400, content="xfs"))["size"] == "400Mi"
+        await kubelet.expand("pvc-a", "reader", 400)
+
+    for fuse in every_point():
+        kubelet = kubelet_of(node)
+        await answer(kubelet.driver, "Create", 300, content="xfs")
+        (await kubelet.publish("pvc-a", "writer") / "kept").write_text("data")
+        await kubelet.unpublish("pvc-a", "writer")
+        folder = await kubelet.publish("pvc-a", "reader", readonly=True)  # it takes the most steps
+        await fuse.until_blown(grow(kubelet_of(node, fuse.host(node.host()))))
+
+        await grow(kubelet := kubelet_of(node))
+
+        assert shutil.disk_usage(folder).total > 320 * MIB, fuse
+        assert (folder / "kept").read_text() == "data", fuse
+        await assert_clean(node, fuse)
+        await kubelet.unpublish("pvc-a", "reader")
+        assert (await answer(kubelet.driver, "Remove", 400))["phase"] == "Removed", fuse
+
+
+@pytest.mark.parametrize("block", [False, True], ids=["filesystem", "block"])
+async def test_a_kill_anywhere_in_a_publish_or_unpublish_leaves_no_mount(node, block):
+    await make_lasting(node.driver(), "pvc-a", 32, "block" if block else "ext4")
+
+    async def life(kubelet):
+        target = await kubelet.publish("pvc-a", "pod", block=block)
+        assert len(mounts.at(node.host(), target)) == 1
+        await kubelet.unpublish("pvc-a", "pod")
+        assert not target.exists()
+
+    for fuse in every_point():
+        await fuse.until_blown(life(kubelet_of(node, fuse.host(node.host()))))
+        await life(kubelet_of(node))
     await assert_clean(node, fuse)
 
 

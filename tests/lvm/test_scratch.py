@@ -7,8 +7,10 @@ import pytest
 
 from dra.errors import Problem
 from lvm import blocks, volumes
+from lvm.drafts import Draft
+from lvm.tags import Label
 from tests.lvm.loops import MIB, run
-from tests.lvm.rig import claim, is_zero, litter, prepare, unprepare
+from tests.lvm.rig import claim, is_zero, litter, make_lasting, prepare, unprepare
 
 pytestmark = pytest.mark.root
 
@@ -193,3 +195,50 @@ async def test_a_volume_with_no_record_is_found_by_the_audit_and_removed_by_its_
 
     await unprepare(driver, "a")
     assert await node.audit() == []
+
+
+@pytest.mark.parametrize("note", [b"", b'{"birth": "\xff"}', b'{"birth": "a", "version": 2}'])
+async def test_a_volume_whose_note_cannot_be_read_is_not_handed_out(node, note):
+    driver, wanted = node.driver(), claim("a", 8, volumeMode="Block")
+    await prepare(driver, wanted)
+    (node.folders.state / "unfinished-volumes/scratch-a-0.json").write_bytes(note)
+
+    with pytest.raises(Problem, match=r"may be unfinished, and its note .* is damaged"):
+        await prepare(node.driver(), wanted)
+
+    await unprepare(driver, "a")
+    assert await node.audit() == []
+
+
+async def test_the_audit_sees_a_volume_that_was_handed_out_and_is_not_there(node):
+    await prepare(node.driver(), claim("a", 32))
+    point = node.folder("a").parent
+    assert await node.audit() == []
+
+    run("mount", "--bind", point, point)
+    assert await node.audit() == [f"{point} is mounted more than once"]
+    node.disks.reboot()
+    assert await node.audit() == [f"claim web/claim-a was given {point}, where nothing is mounted"]
+    node.disks.lvm("lvremove", "--yes", "fast/scratch-a-0")
+    assert await node.audit() == ["claim web/claim-a was given volume scratch-a-0, which is gone"]
+
+
+async def test_the_audit_names_each_kind_of_leftover(node):
+    driver = node.driver()
+    await make_lasting(driver, "pvc-a", 8, "block")
+    await driver.volumes.provide(
+        volumes.Order("pvc-b.padding", Label("padding", "pvc-b", "block"), "", 8 * MIB)
+    )
+    await driver.volumes.drafts.put("pvc-c", Draft("birth"))
+    (passage := node.folders.state / "read-only/pvc-a").mkdir(parents=True)
+
+    assert sorted(await node.audit(asked=())) == [
+        f"mount point {passage} was left by an unfinished read-only mount",
+        "the note that volume pvc-c is being made has outlived it",
+        "volume fast/pvc-a was made for the PVC web/data, and no LogicalVolume names it; "
+        "see `drayard volume orphans`",
+        "volume fast/pvc-b.padding was made to grow pvc-b, which is gone",
+    ]
+    node.disks.group("slow", 64)
+    node.disks.create("slow", "pvc-a", 8)
+    assert "volume pvc-a exists in more than one group" in await node.audit()

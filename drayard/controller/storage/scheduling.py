@@ -1,26 +1,18 @@
 """TopoLVM's way to place a pod: a webhook sums up its new volumes, and an extender weighs them."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 from aiohttp import web
 
-from dra.errors import Invalid
 from dra.kube.objects import Metadata, Object
 from drayard.controller.admission import Review, mutating
 from drayard.controller.feature import Context, Feature
-from drayard.controller.storage import extender
+from drayard.controller.storage import extender, sums
 from drayard.controller.storage.domain import DomainSetting
 from drayard.controller.storage.extender import SchedulingConfig
-from drayard.controller.storage.wishes import Pod, wish_if_ours
 from drayard.json_bodies import answer, read_json
-from lvm.names import DEFAULT_CLASS, Domain
-from lvm.persistent import STORAGE_CLASSES, VOLUME_CLAIMS, StorageClass
-
-MAX_PVCS = 256
-_IS_DEFAULT = "storageclass.kubernetes.io/is-default-class"
 
 
 class _Nodes(msgspec.Struct):
@@ -48,41 +40,9 @@ class Scheduling(Feature[SchedulingConfig]):
         ]
 
     async def _mutate(self, review: Review) -> dict[str, Any]:
-        whole, domain = review.object, self._domain.get()
         if not self.config.value.enabled:
-            return whole
-        try:
-            pod = msgspec.convert({"metadata": {}} | whole, Pod)
-            first = whole["spec"]["containers"][0]
-            sums = await self._sums(pod, review.namespace, domain)
-        except (msgspec.ValidationError, LookupError, TypeError, Invalid):
-            return whole  # the API server says better what is wrong with it
-        if sums:
-            annotations = whole.setdefault("metadata", {}).setdefault("annotations", {})
-            annotations |= {domain.capacity_prefix + name: str(size) for name, size in sums.items()}
-            for part in ("requests", "limits"):
-                first.setdefault("resources", {}).setdefault(part, {})[domain.capacity_resource] = (
-                    "1"
-                )
-        return whole
-
-    async def _sums(self, pod: Pod, namespace: str, domain: Domain) -> Counter[str]:
-        """By class: the volumes that do not exist yet."""
-        kube, wishes = self.context.kube, list(pod.inline_wishes(domain))
-        classes = await kube.list(STORAGE_CLASSES) if pod.pvcs else []
-        by_name = {one.metadata.name: one for one in classes}
-        for name, spec in list(pod.pvcs.items())[:MAX_PVCS]:
-            if not spec and (pvc := await kube.find(VOLUME_CLAIMS, name, namespace=namespace)):
-                spec = pvc.spec
-            if spec and not spec.volume_name:
-                named = spec.storage_class_name
-                storage_class = _default(classes) if named is None else by_name.get(named)
-                if wish := wish_if_ours(spec, storage_class, domain):
-                    wishes.append(wish)
-        sums: Counter[str] = Counter()
-        for wish in wishes:
-            sums[wish.device_class or DEFAULT_CLASS] += wish.size
-        return sums
+            return review.object
+        return await sums.annotated(self.context.kube, review, self._domain.get())
 
     async def _predicate(self, request: web.Request) -> web.Response:
         pod, nodes = await _read(request)
@@ -107,12 +67,6 @@ class Scheduling(Feature[SchedulingConfig]):
 
     async def _status(self, request: web.Request) -> web.Response:
         return web.Response(text="ok")
-
-
-def _default(classes: Sequence[StorageClass]) -> StorageClass | None:
-    """The newest, as Kubernetes chooses."""
-    marked = (one for one in classes if one.metadata.annotations.get(_IS_DEFAULT) == "true")
-    return max(marked, key=lambda one: one.metadata.creation_timestamp or "", default=None)
 
 
 async def _read(request: web.Request) -> tuple[Metadata, list[tuple[Metadata, msgspec.Raw]]]:

@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from dra.errors import Problem
+from dra.ledger import Record
 from lab.programs import run
 from lab.tools import CNI_PLUGINS
 from tests.cni.authoring import allocated, own, share, static, trusted
@@ -223,3 +224,43 @@ async def test_the_audit_sees_a_sandbox_that_went_and_a_gate_with_nothing_behind
     assert await machine.audit() == [
         "the gate of claim uid-db is open, but its interfaces are not attached"
     ]
+
+
+async def test_the_audit_names_an_address_that_two_pods_of_a_network_were_given(machine):
+    config = {"type": "macvlan", "ipam": static("10.9.0.5")}
+    machine.config["networks"] = [{"name": "blue", "parent": "nic0", "config": config}]
+    async with machine.running():
+        for name in ("a", "b"):
+            await machine.start(allocated(name, share("net", "blue", type="network")))
+    (fault,) = await machine.audit()
+    assert fault.startswith("10.9.0.5 of the network blue is handed out twice: web/")
+
+
+async def test_the_audit_names_an_address_that_two_records_hold(machine):
+    pool = {"ranges": [{"subnet": "10.8.0.0/30", "node": "node", "exclude": ["10.8.0.2"]}]}
+    network = {"name": "blue", "parent": "nic0", "config": {"type": "macvlan"}, "pool": pool}
+    machine.config["networks"] = [network]
+    async with machine.running() as driver:
+        await machine.prepare(allocated("a", share("net", "blue", type="network")))
+        await driver.ledger.put(Record(allocated("b"), driver.ledger.records["uid-a"].state))
+    assert await machine.audit() == ["the address 10.8.0.1 is handed out twice: web/a, web/b"]
+
+
+async def test_the_audit_names_a_journal_entry_that_has_no_record_or_cannot_be_read(machine):
+    async with machine.running() as driver:
+        await machine.start(leased(machine))
+    await driver.ledger.drop("uid-db")
+    assert await machine.audit() == ["claim web/db has interfaces in the journal, but no record"]
+    (machine.folders.state / "attachments/uid-db.json").write_text("{")
+    assert await machine.audit() == ["the journal entry of claim uid-db cannot be read"]
+
+
+async def test_a_claims_status_gets_the_first_sixteen_of_twenty_addresses(machine):
+    addresses = [f"10.9.0.{number}/24" for number in range(1, 21)]
+    ipam = {"type": "static", "addresses": [{"address": one} for one in addresses]}
+    config = trusted("nic", {"type": "macvlan", "ipam": ipam})
+    async with machine.running():
+        await machine.start(allocated("db", share("nic", "nic0", TENTH), config))
+        await until(lambda: machine.kube.apply.called)
+    (device,) = machine.kube.apply.call_args.args[1]["status"]["devices"]
+    assert list(device.network_data.ips) == addresses[:16]

@@ -144,6 +144,7 @@ def test_an_entry_that_the_scheduler_has_repeated_is_one_interface():
         ([NIC, BLUE], "and has nic .*, the parent of blue"),
         ([NIC, own("nic", MACVLAN, ifname="x")], "did you mean 'ifName'"),
         ([NIC, own("nic", MACVLAN | {"dns": {"search": ["x" * 20000]}})], "larger than the limit"),
+        ([share(f"n{n}", "blue", type="network") for n in range(33)], "limit of 32 interfaces"),
         ([NIC, own("nic", "[" * 40 + "]" * 40)], "expected a mapping"),
         ([NIC, own("nic", MACVLAN | {"dns": json.loads("[" * 30 + "]" * 30)})], "nested deeper"),
     ],

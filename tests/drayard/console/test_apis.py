@@ -153,4 +153,4 @@ def test_a_port_that_is_taken_gets_one_line(console):
     result = attempt("drayard", "console", "--port", console.http.rpartition(":")[2])
     assert result.returncode == 1
     (line,) = result.stderr.splitlines()
-    assert "choose another --port" in line
+    assert "set another --port" in line

@@ -1,9 +1,19 @@
 import pytest
+from hypothesis import given, settings
 
 from dra.errors import Invalid
 from dra.schema import Section
 from drayard.controller import config, wiring
 from drayard.controller.feature import Feature
+from tests.mangling import mangled
+
+REAL = wiring.choose(list(wiring.FEATURES), ())
+SERVER = {"url": "http://prometheus:9090", "token-file": "/t", "headers": {"X-Scope-OrgID": "a"}}
+EVERY_KEY = {
+    "version": 1,
+    "idle": {"prometheus": SERVER, "interval": "15s", "wake-interval": "1s", "wake-query": "up"},
+    "scheduling": {"enabled": True, "default-divisor": 2, "divisors": {"ssd": 1.5}},
+}
 
 
 class Pace(Section, frozen=True):
@@ -14,8 +24,8 @@ class Paced(Feature[Pace]):
     config_type = Pace
 
 
-@pytest.fixture(autouse=True)
-def _two_features(mocker):
+@pytest.fixture
+def two_features(mocker):
     target = "drayard.controller.feature:Feature"
     wires = {"paced": wiring.Wire(target), "disks": wiring.Wire(target, driver="storage")}
     mocker.patch.dict(wiring.FEATURES, wires, clear=True)
@@ -26,11 +36,11 @@ def parse(document):
 
 
 @pytest.mark.parametrize("document", [None, {}, {"paced": None}, {"version": 1, "disks": {"a": 1}}])
-def test_a_feature_with_no_section_gets_its_defaults(document):
+def test_a_feature_with_no_section_gets_its_defaults(two_features, document):
     assert parse(document) == {"paced": Pace(5)}
 
 
-def test_a_feature_gets_its_section_in_any_letter_case():
+def test_a_feature_gets_its_section_in_any_letter_case(two_features):
     assert parse({"Paced": {"every-seconds": 1}}) == {"paced": Pace(1)}
 
 
@@ -44,13 +54,27 @@ def test_a_feature_gets_its_section_in_any_letter_case():
         ({"paced": {"every-seconds": "soon"}}, "file: paced: every-seconds: expected a whole"),
     ],
 )
-def test_a_bad_config_is_refused_with_its_cause(document, cause):
+def test_a_bad_config_is_refused_with_its_cause(two_features, document, cause):
     with pytest.raises(Invalid, match=cause):
         parse(document)
 
 
-def test_a_driver_that_is_off_takes_its_features_with_it():
+def test_a_driver_that_is_off_takes_its_features_with_it(two_features):
     assert list(wiring.choose(None, ["storage"])) == ["paced", "disks"]
     assert list(wiring.choose(None, ["gpu"])) == ["paced"]
     with pytest.raises(Invalid, match="did you mean 'disks'"):
         wiring.choose(["disk"], [])
+
+
+def test_the_config_that_is_mangled_starts_out_valid():
+    assert config.parse(REAL, EVERY_KEY, "file")["scheduling"].enabled
+
+
+@settings(max_examples=500)
+@given(mangled(EVERY_KEY))
+def test_any_config_is_read_or_refused_by_name(document):
+    try:
+        config.parse(REAL, document, "file")
+    except Invalid as refusal:
+        message = str(refusal)
+        assert message.startswith("file: ")

@@ -48,5 +48,5 @@ def test_away_from_a_node_it_checks_the_cluster_alone(kube, tmp_path):
 
 def test_the_audit_gives_a_verdict_on_each_driver(node1):
     result = Agent(node1.name).exec("drayard", "doctor", "--audit", "-o", "json")
-    assert len(by_check(result)) == 3, result.stderr
-    assert json.loads(result.stdout)["ok"] == (result.returncode == 0)
+    assert [one["status"] for one in by_check(result).values()] == ["ok"] * 3, result.stdout
+    assert result.returncode == 0

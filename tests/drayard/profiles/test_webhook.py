@@ -1,10 +1,15 @@
 """The chart's webhook, with the real API server, scheduler and kubelets."""
 
+import contextlib
 import json
+import ssl
+from http.client import HTTPSConnection
 
 import pytest
 import yaml
 
+from drayard.controller.admission import MAX_BODY_BYTES
+from lab.agents import Controller
 from lab.kube import ApiError
 from lab.programs import run
 from tests.drayard.profiles.shapes import config_map, pod, request, required, term
@@ -33,6 +38,15 @@ def test_labelled_pods_run_with_their_profiles_where_both_sides_allow(ns):
     assert "fast0" in ns.exec("both", "ls", "/sys/class/net").split()
     (container,) = ns.wait_running("small")["spec"]["containers"]
     assert container["resources"]["limits"] == {"cpu": "100m", "memory": "128Mi"}
+
+
+def test_a_body_past_the_limit_is_refused(kube):
+    unverified = ssl.create_default_context()
+    unverified.check_hostname, unverified.verify_mode = False, ssl.CERT_NONE
+    connection = HTTPSConnection(Controller().addresses()[0], 9443, context=unverified)
+    with contextlib.closing(connection):
+        connection.request("POST", "/mutate/profiles", b" " * (MAX_BODY_BYTES + 1))
+        assert connection.getresponse().status == 413
 
 
 def test_a_pod_is_refused_unless_its_profile_is_there_and_whole(module_ns):

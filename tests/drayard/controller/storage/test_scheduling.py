@@ -8,6 +8,7 @@ from aiohttp.test_utils import TestClient, TestServer
 from dra.kube.objects import Metadata
 from drayard.controller.feature import Context
 from drayard.controller.storage import extender
+from drayard.controller.storage.domain import DomainSetting
 from drayard.controller.storage.extender import SchedulingConfig
 from drayard.controller.storage.scheduling import Scheduling
 from lvm import account
@@ -97,3 +98,13 @@ async def test_the_webhook_sums_inline_volumes_and_leaves_other_pods_alone(clien
     assert added[0]["value"] == having(**{"00default": 3 * GIB})
     assert await patch_for({"containers": [{}], "volumes": [{"emptyDir": {}}]}) == []
     assert await patch_for({"containers": [], "volumes": [inline("1")]}) == []
+
+
+def test_a_new_domain_counts_only_in_a_file_that_the_agents_take(tmp_path):
+    (path := tmp_path / "agents.yaml").write_text("{topolvm-domain: topolvm.cybozu.com, typo: 1}")
+    setting = DomainSetting(path)
+    assert setting.get().name == "topolvm.cybozu.com"
+    path.write_text("{topolvm-domain: topolvm.io, typo: 1}")
+    assert setting.get().name == "topolvm.cybozu.com"
+    path.write_text("{topolvm-domain: topolvm.io}")
+    assert setting.get().name == "topolvm.io"

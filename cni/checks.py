@@ -1,0 +1,34 @@
+"""What `drayard doctor` asks about networks: does the node have what this driver needs?"""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from cni.config import Config
+from cni.discovery import readiness
+from cni.nri.plugin import CURE
+from cni.runtime.plugins import Plugins
+from dra.driver import Finding
+from dra.host.machine import Host
+
+
+async def prerequisites(host: Host, config: Config) -> AsyncIterator[Finding]:
+    socket = config.cni.nri_socket
+    try:
+        _, writer = await asyncio.open_unix_connection(host.path(socket))
+        writer.close()
+        yield Finding("NRI", "ok", f"the container runtime listens at {socket}")
+    except PermissionError:
+        yield Finding("NRI", "skipped", f"only root can reach {socket}", "run this as root")
+    except OSError as error:
+        yield Finding("NRI", "failed", f"{socket}: {error.strerror}", CURE)
+    ready = await readiness.probe(Plugins(host, lambda: config.cni), config)
+    folders = ", ".join(config.cni.bin_dirs)
+    if missing := [name for name in ("macvlan", "host-device") if name not in ready.plugins]:
+        cure = "install the CNI reference plugins, or set cni.bin-dirs"
+        yield Finding("CNI plugins", "warning", f"{folders} lacks {' and '.join(missing)}", cure)
+    else:
+        yield Finding("CNI plugins", "ok", f"{folders} has {', '.join(ready.plugins)}")
+    for name, obstacle in ready.networks.items():
+        if obstacle:
+            cure = "ignore this on a node that is not meant to have the network"
+            yield Finding(f"network {name}", "warning", obstacle, cure)

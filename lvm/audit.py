@@ -1,0 +1,87 @@
+"""Do the volumes and their mounts agree with the ledger and the LogicalVolumes?"""
+
+from collections.abc import Iterator, Sequence
+
+from dra.cdi import Specs
+from dra.driver import Folders, Site
+from dra.host import mounts
+from dra.host.machine import Host
+from dra.host.programs import ProgramMissing
+from dra.ledger import Record
+from lvm import DRIVER, offer, scratch
+from lvm.command import Lvm
+from lvm.config import StorageConfig
+from lvm.csi import inline, targets
+from lvm.drafts import Drafts
+from lvm.logicalvolume import LOGICAL_VOLUMES
+from lvm.report import Report
+
+
+async def faults(
+    site: Site, config: StorageConfig, held: Sequence[Record[scratch.Plan]]
+) -> list[str]:
+    host, folders = site.host, site.folders
+    try:
+        report = await Lvm(host, lambda: config).report()
+    except ProgramMissing:
+        report = Report()
+    planned = {volume.name for record in held for volume in record.state.volumes}
+    return [
+        *_leaked_volumes(folders, report, planned),
+        *_leaked_files(host, folders, report, planned),
+        *_missing(site, report, held),
+        *await _orphans(site, config, report),
+    ]
+
+
+def _leaked_volumes(folders: Folders, report: Report, planned: set[str]) -> Iterator[str]:
+    for volume in report.volumes():
+        if not volume.label:
+            continue
+        owner = volume.label.owner
+        if volume.kind == "scratch" and volume.name not in planned:
+            yield f"volume {volume} was made for claim {owner}, which the ledger does not hold"
+        if volume.kind == "inline" and inline.pod_is_gone(folders.kubelet, owner):
+            yield f"volume {volume} was made for pod {owner}, which the kubelet does not have"
+        if volume.kind == "padding" and not report.named(owner):
+            yield f"volume {volume} was made to grow {owner}, which is gone"
+        if report.named(volume.name)[0] != volume:
+            yield f"volume {volume.name} exists in more than one group"
+
+
+def _leaked_files(host: Host, folders: Folders, report: Report, planned: set[str]) -> Iterator[str]:
+    folder = scratch.mount_folder(folders.state)
+    for name in host.list(folder):
+        if name not in planned:
+            yield f"mount point {folder / name} belongs to no claim in the ledger"
+        elif len(mounts.at(host, folder / name)) > 1:
+            yield f"{folder / name} is mounted more than once"
+    folder = targets.passage_folder(folders.state)
+    for name in host.list(folder):
+        yield f"mount point {folder / name} was left by an unfinished read-only mount"
+    for name in sorted(Drafts(host, folders.state).names() - planned):
+        if not report.named(name):
+            yield f"the note that volume {name} is being made has outlived it"
+
+
+def _missing(site: Site, report: Report, held: Sequence[Record[scratch.Plan]]) -> Iterator[str]:
+    """A claim has its volumes once it has a CDI spec. Until then, its prepare may be failing."""
+    given = Specs(site.host, site.folders.cdi, DRIVER).uids()
+    for record in (one for one in held if one.claim.uid in given):
+        for planned in record.state.volumes:
+            point = scratch.mount_folder(site.folders.state) / planned.name
+            if not report.named(planned.name):
+                yield f"claim {record.claim} was given volume {planned.name}, which is gone"
+            elif planned.settings.content != "block" and not mounts.at(site.host, point):
+                yield f"claim {record.claim} was given {point}, where nothing is mounted"
+
+
+async def _orphans(site: Site, config: StorageConfig, report: Report) -> list[str]:
+    if not any(volume.kind == "lasting" for volume in report.volumes()):
+        return []
+    asked = await site.kube.list(LOGICAL_VOLUMES, fields=f"spec.nodeName={site.node_name}")
+    return [
+        f"volume {one.volume_group}/{one.name} was made for the PVC {one.claim}, and no "
+        "LogicalVolume names it; see `drayard volume orphans`"
+        for one in offer.node_account(config, report, asked).orphans
+    ]
