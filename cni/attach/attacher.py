@@ -12,13 +12,14 @@ from collections.abc import Collection
 from cni import DRIVER
 from cni.attach import gate, health
 from cni.attach.journal import Entry, Journal
-from cni.attach.pods import Pods
+from cni.attach.pods import Pods, is_from_template
 from cni.attach.reports import Reports
 from cni.attach.wiring import Wiring
 from cni.claims.plan import Plan
 from cni.nri.sandbox import Sandbox
 from dra import logs, metrics
 from dra.cdi import Specs
+from dra.claim import Claim
 from dra.errors import Problem, explain
 from dra.host.machine import Host
 from dra.ledger import Ledger, Record
@@ -153,12 +154,18 @@ class Attacher:
                 except TimeoutError:
                     pause = min(pause * 2, _LAST_RETRY_SECONDS)
                     if record and vacant and uid not in self._failures and uid not in self._ending:
-                        # A pod that joins a prepared claim causes no prepare.
-                        await self._pods.ask_about(record.claim)
+                        await self._ask_for_a_pod(
+                            record.claim, overdue=pause == _LAST_RETRY_SECONDS
+                        )
         finally:
             del self._workers[uid]
             self._busy.discard(uid)
             self._failures.pop(uid, None)
+
+    async def _ask_for_a_pod(self, claim: Claim, *, overdue: bool) -> None:
+        """A pod that joins a prepared claim causes no prepare. A pod's own claim just waits."""
+        if overdue or not is_from_template(claim):
+            await self._pods.ask_about(claim)
 
     async def _try(self, uid: str) -> None:
         record = self._ledger.records.get(uid)

@@ -59,7 +59,7 @@ class Pods:
 
     async def ask_about_newcomer(self, sandbox: Sandbox) -> None:
         """It may share a claim that is prepared already, unless all are their pods' own."""
-        if not all(map(_is_from_template, self._beside(sandbox))):
+        if not all(map(is_from_template, self._beside(sandbox))):
             with contextlib.suppress(ApiError):
                 for claim in await self._kube.list(api.CLAIMS, namespace=sandbox.namespace):
                     self._learn(claim)
@@ -80,7 +80,7 @@ class Pods:
         return current is not None and current.id == sandbox.id
 
 
-def _is_from_template(claim: Claim) -> bool:
+def is_from_template(claim: Claim) -> bool:
     """Such a claim is named after its pod, with five random characters at the end."""
     named_after = any(claim.name.startswith(pod.name[:20]) for pod in claim.pods)
     return named_after and re.search(r"[bcdfghj-np-tv-xz24-9]{5}$", claim.name) is not None
