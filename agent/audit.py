@@ -17,6 +17,10 @@ from dra.kube import resources as api
 from dra.ledger import Ledger
 
 _SECONDS_BETWEEN_LOOKS = 3
+_CURE = (
+    "a running agent frees what an ended claim has left within two minutes, but never a PVC's "
+    "data; recreate a pod that lacks something, and for the rest see the agent's log"
+)
 
 
 class Cluster(NamedTuple):
@@ -42,8 +46,7 @@ async def audit(site: Site, drivers: Sequence[DriverType], config: Config) -> li
     findings = []
     for driver, before, after in zip(drivers, first, second, strict=True):
         check = f"audit {driver.name}"
-        cure = "a running agent frees what is abandoned within two minutes; else see its log"
-        faults = [Finding(check, "failed", fault, cure) for fault in after if fault in before]
+        faults = [Finding(check, "failed", fault, _CURE) for fault in after if fault in before]
         findings += faults or [Finding(check, "ok", "nothing is leaked or handed out twice")]
     return findings
 

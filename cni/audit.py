@@ -69,18 +69,20 @@ def _twice(held: Sequence[Record[Plan]], entries: Iterable[Entry]) -> Iterator[s
 
 
 async def _of_locks(site: Site, config: Config, held: Sequence[Record[Plan]]) -> AsyncIterator[str]:
-    recorded = {
-        address: record.claim
+    pooled = [
+        (record.claim, attachment.addresses)
         for record in held
         for attachment in record.state.attachments
         if attachment.pool == "cluster"
-        for address in attachment.addresses
-    }
+    ]
+    recorded = {address: claim for claim, addresses in pooled for address in addresses}
+    # One that waits for its second family keeps the lock of its first.
+    waiting = {claim.uid for claim, addresses in pooled if not addresses}
     if not recorded and not config.has_cluster_pools:
         return
     locked = await Locks(site.kube, await site.kube.get(NODES, site.node_name)).held()
     for address, uid in sorted(locked.items()):
-        if address not in recorded:
+        if address not in recorded and uid not in waiting:
             yield f"the IPAddress {address} was taken for claim {uid}, whose record lacks it"
     for address, claim in sorted(recorded.items()):
         if locked.get(address) != claim.uid:

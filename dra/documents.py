@@ -19,7 +19,7 @@ class _Loader(yaml.CSafeLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
-        for key, _ in node.value:
+        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
             if isinstance(key, yaml.ScalarNode) and key.value != "<<":
                 if key.value in seen:
                     problem = f"the key {key.value!r} is given twice; keep one"
@@ -28,7 +28,7 @@ class _Loader(yaml.CSafeLoader):
         return super().construct_mapping(node, deep)
 
     def text(self, node: yaml.ScalarNode) -> object:
-        return node.value
+        return self.construct_scalar(node)
 
     def number_or_text(self, node: yaml.ScalarNode) -> object:
         if ":" in node.value:

@@ -11,7 +11,7 @@ from cni.config import Runtime
 from cni.runtime.chain import VERSIONS, Json
 from dra.errors import Problem
 from dra.host.machine import Host
-from dra.host.programs import ProgramMissing, ProgramTimedOut
+from dra.host.programs import ProgramMissing, ProgramTimedOut, ProgramUnfit
 
 NOT_READY = (50, 51)
 
@@ -78,8 +78,8 @@ class Plugins:
         except ProgramTimedOut as error:
             reason = f"it was ended after {settings.timeout_seconds:g} s (cni.timeout-seconds)"
             raise PluginFailed(name, verb, reason) from error
-        except OSError as error:
-            raise PluginFailed(name, verb, error.strerror or str(error)) from error
+        except ProgramUnfit as error:
+            raise PluginFailed(name, verb, str(error)) from error
         if completed.code:
             said = _decode(completed.stdout, _Error) or _Error()
             reason = "; ".join(filter(None, (said.msg, said.details))) or completed.stderr

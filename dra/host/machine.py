@@ -11,7 +11,7 @@ from typing import TypeVar
 from dra import metrics
 from dra.errors import Problem
 from dra.host import files, threads
-from dra.host.programs import Completed, ProgramFailed, ProgramMissing, Runner
+from dra.host.programs import Completed, ProgramFailed, ProgramMissing, ProgramUnfit, Runner
 from dra.host.tree import HostPath, Tree
 
 T = TypeVar("T")
@@ -77,9 +77,9 @@ class Host(Tree):
                 completed = await self._runner.execute(
                     argv, name=step, stdin=stdin, env=env, timeout=timeout
                 )
-            except OSError:
+            except OSError as error:
                 if self.which(argv[0]):
-                    raise
+                    raise ProgramUnfit(f"{argv[0]} cannot be started: {error.strerror}") from error
                 raise ProgramMissing(f"{argv[0]} is not installed on the host") from None
             if check and completed.code:
                 raise ProgramFailed(step, completed)

@@ -29,6 +29,10 @@ class ProgramMissing(Problem):
     pass
 
 
+class ProgramUnfit(Problem):
+    """It is there, and the kernel would not start it."""
+
+
 class ProgramTimedOut(Problem):
     pass
 
@@ -46,11 +50,13 @@ class _Child:
     def __init__(self, name: str) -> None:
         self._name = name
         self._group: int | None = None
-        self._abandoned = False
+        self._abandoned = self._killed = False
 
     def run(
         self, argv: Sequence[str], stdin: bytes | None, env: Mapping[str, str], *, enter: bool
     ) -> Completed:
+        if self._abandoned:
+            raise Problem(f"{self._name} was given up before it began")
         if enter:
             threads.enter_host()
         with Popen(
@@ -70,7 +76,7 @@ class _Child:
         return Completed(process.returncode, bytes(stdout), stderr.decode(errors="replace"))
 
     def signal(self, number: int) -> None:
-        self._abandoned = True
+        self._abandoned, self._killed = True, self._killed or number == signal.SIGKILL
         if self._group:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._group, number)
@@ -83,8 +89,9 @@ class _Child:
                 pipes.register(pipe, selectors.EVENT_READ, said[pipe])
             if process.stdin:
                 pipes.register(process.stdin, selectors.EVENT_WRITE)
-            while pipes.get_map():
-                for key, _ in pipes.select():
+            # A descendant that has left the group survives its end, and may keep the pipes open.
+            while pipes.get_map() and not self._killed:
+                for key, _ in pipes.select(_GRACE_SECONDS / 2):
                     if key.fileobj is process.stdin:
                         if not (unsent := _send(key.fd, unsent)):
                             pipes.unregister(key.fd)
@@ -123,7 +130,8 @@ class Runner:
                 return outcome.result()
             raise ProgramTimedOut(f"{name} did not finish in {timeout:g} s and was ended")
         finally:
-            await _end(child, outcome)
+            if not outcome.done():
+                await _end(child, outcome)
 
 
 def _send(pipe: int, data: memoryview) -> memoryview:
@@ -136,8 +144,11 @@ def _send(pipe: int, data: memoryview) -> memoryview:
 
 async def _end(child: _Child, outcome: asyncio.Future[Completed]) -> None:
     """Ask, then insist. A child that is stuck in the kernel is reaped whenever it comes out."""
-    for number in (signal.SIGTERM, signal.SIGKILL):
-        if not outcome.done():
-            child.signal(number)
-            await asyncio.wait([outcome], timeout=_GRACE_SECONDS)
     outcome.add_done_callback(asyncio.Future.exception)  # nobody is left to hear of a failure
+    try:
+        child.signal(signal.SIGTERM)
+        await asyncio.wait([outcome], timeout=_GRACE_SECONDS)
+    finally:
+        if not outcome.done():
+            child.signal(signal.SIGKILL)
+    await asyncio.wait([outcome], timeout=_GRACE_SECONDS)

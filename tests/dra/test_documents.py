@@ -51,7 +51,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         pytest.param(BOMB, "more than the limit", id="aliases"),
         pytest.param(f"[&a {'x' * 9000}{', *a' * 200}]", "aliases make it larger", id="long alias"),
         ("a: !!int []", "does not fit its `!!` tag"),
-        ("a: !!map [x]", "does not fit its `!!` tag"),
+        ("a: !!map [x]", "expected a mapping node"),
+        ("a: !!timestamp [x]", "expected a scalar node"),
         pytest.param("#" * (documents.MAX_BYTES + 1), "larger than the limit", id="large"),
     ],
 )

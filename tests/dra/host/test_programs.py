@@ -73,6 +73,22 @@ async def test_a_cancelled_program_that_ignores_sigterm_is_killed_with_its_child
     await until(lambda: has_ended(grandchild))
 
 
+async def test_a_program_is_reaped_though_a_descendant_escapes_with_its_pipes(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(programs, "_GRACE_SECONDS", 0.2)
+    pid, before = tmp_path / "pid", children()
+    escape = f"echo $$ >{pid}.new; mv {pid}.new {pid}; exec sleep 600"
+    task = asyncio.create_task(Host().run(["sh", "-c", 'setsid sh -c "$0" & wait', escape]))
+    await until(pid.exists)
+    task.cancel()
+    try:
+        await asyncio.wait([task])
+        await until(lambda: children() == before)
+    finally:
+        psutil.Process(int(pid.read_text())).kill()
+
+
 async def test_steps_of_one_name_run_eight_at_a_time_and_hold_up_no_other(tmp_path):
     host, before = Host(), len(children())
     hung = ["sh", "-c", f"touch {tmp_path}/$$; exec sleep 600"]
@@ -88,5 +104,5 @@ async def test_steps_of_one_name_run_eight_at_a_time_and_hold_up_no_other(tmp_pa
 async def test_a_script_with_no_interpreter_is_not_called_missing(tmp_path):
     (script := tmp_path / "script").write_text("#!/no/such/shell\n")
     script.chmod(0o755)
-    with pytest.raises(FileNotFoundError):
+    with pytest.raises(Problem, match="script cannot be started: No such file"):
         await Host().run([str(script)])

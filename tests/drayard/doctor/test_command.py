@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 from lab.agents import Agent
+from lab.programs import wait_for
 
 
 def by_check(result):
@@ -46,7 +47,11 @@ def test_away_from_a_node_it_checks_the_cluster_alone(kube, tmp_path):
     assert "of 2 replicas are ready" in found["controller"]["detail"]
 
 
-def test_the_audit_gives_a_verdict_on_each_driver(node1):
-    result = Agent(node1.name).exec("drayard", "doctor", "--audit", "-o", "json")
-    assert [one["status"] for one in by_check(result).values()] == ["ok"] * 3, result.stdout
-    assert result.returncode == 0
+def test_in_an_agents_pod_the_audit_has_the_rights_to_pass_each_driver(node1):
+    def passes():
+        """Other tests' pods are on this node too, and may be halfway for longer than it waits."""
+        result = Agent(node1.name).exec("drayard", "doctor", "--audit", "-o", "json")
+        assert [one["status"] for one in by_check(result).values()] == ["ok"] * 3, result.stdout
+        return result.returncode == 0
+
+    wait_for("the audit to pass", passes)

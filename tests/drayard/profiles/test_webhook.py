@@ -11,7 +11,7 @@ import yaml
 from drayard.controller.admission import MAX_BODY_BYTES
 from lab.agents import Controller
 from lab.kube import ApiError
-from lab.programs import run
+from lab.programs import run, wait_for
 from tests.drayard.profiles.shapes import config_map, pod, request, required, term
 
 HOST = "kubernetes.io/hostname"
@@ -43,10 +43,17 @@ def test_labelled_pods_run_with_their_profiles_where_both_sides_allow(ns):
 def test_a_body_past_the_limit_is_refused(kube):
     unverified = ssl.create_default_context()
     unverified.check_hostname, unverified.verify_mode = False, ssl.CERT_NONE
-    connection = HTTPSConnection(Controller().addresses()[0], 9443, context=unverified)
-    with contextlib.closing(connection):
-        connection.request("POST", "/mutate/profiles", b" " * (MAX_BODY_BYTES + 1))
-        assert connection.getresponse().status == 413
+
+    def status():
+        """None while another test replaces a replica."""
+        for address in Controller().addresses():
+            connection = HTTPSConnection(address, 9443, context=unverified, timeout=30)
+            with contextlib.suppress(OSError), contextlib.closing(connection):
+                connection.request("POST", "/mutate/profiles", b" " * (MAX_BODY_BYTES + 1))
+                return connection.getresponse().status
+        return None
+
+    assert wait_for("a replica to answer", status) == 413
 
 
 def test_a_pod_is_refused_unless_its_profile_is_there_and_whole(module_ns):
