@@ -1,5 +1,6 @@
 """CDI specs, by which the runtime puts a claim's things into containers: one file a claim."""
 
+import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -58,6 +59,15 @@ class Specs:
         spec = {"cdiVersion": version, "kind": f"{self._driver}/claim", "devices": devices}
         data = msgspec.json.encode(spec)
         await self._host.write("cdi-write", self.path(uid), data, durable=False, mode=0o644)
+
+    async def touch(self, uid: str) -> None:
+        """Make the runtime read the spec again, if there is one. It heeds only a write."""
+
+        def write_first_byte() -> None:
+            with contextlib.suppress(FileNotFoundError), self.path(uid).open("r+b") as file:
+                file.write(b"{")
+
+        await self._host.change("cdi-touch", write_first_byte)
 
     async def remove(self, uid: str) -> None:
         await self._host.remove("cdi-remove", self.path(uid), durable=False)

@@ -93,6 +93,10 @@ class Attacher:
         entry = self._journal.entries.get(uid)
         return entry is not None and entry.done and entry.sandbox.id == sandbox.id
 
+    async def rearm(self, uid: str) -> None:
+        """Once the runtime has found the gate's anchor, it does not look again until it rereads."""
+        await self._cdi.touch(uid)
+
     def failure(self, uid: str) -> str | None:
         """Why the last try failed, unless another is under way."""
         return None if uid in self._busy else self._failures.get(uid)

@@ -65,6 +65,8 @@ class Doorman:
                 if entry.sandbox.id == sandbox.id:
                     continue
             raise Problem("a claim's interfaces are not in this sandbox yet; wait a moment")
+        for claim in claims:
+            await attacher.rearm(claim.uid)
 
     async def _admit(self, sandbox: Sandbox, claims: Sequence[Claim], deadline: float) -> None:
         if claims and not self._pods.has_network(sandbox):

@@ -34,10 +34,12 @@ def test_pods_come_through_the_agents_absence_and_none_runs_without_its_interfac
     config.agents({"nics": [{"match": {"name": "na?"}, "bandwidth": "1G"}], "networks": [NETWORK]})
     offered = wait_offered(kube, "node2", "na1")
     WHOLE.start(ns, "steady", "node2")
-    for name in ("recreated", "deleted"):
+    ns.wait_running("steady")
+    # `recreated` comes last, so that no other pod's spec makes the runtime read its own again.
+    for name in ("deleted", "recreated"):
         ns.claim(name, [request("net", "away", of="network.drayard.io")])
         ns.pod(name, "node2", claims=[name], command=SHOWS_ITS_LINK)
-    ns.wait_running("steady", "recreated", "deleted")
+        ns.wait_running(name)
     (kept,), index = addresses(ns, "recreated"), ns.sh("steady", "ip -o link show net1")
     old = sandbox_of(node2, *ns.claims_of("recreated"))
 
