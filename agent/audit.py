@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from agent.config import Config
@@ -12,9 +12,12 @@ from dra.base import quantity
 from dra.base.errors import Problem, explain
 from dra.cdi import Specs
 from dra.claim import Allocation, Claim, part_of
-from dra.driver import Finding, Site
+from dra.cordons import DeviceKey, cordoned_devices
+from dra.driver import Driver, Finding, Site
 from dra.kube import resources as api
+from dra.kube.objects import NODES
 from dra.ledger import Ledger
+from dra.slices import CORDONED, pool_name
 
 _SECONDS_BETWEEN_LOOKS = 3
 _CURE = (
@@ -28,6 +31,8 @@ class Cluster(NamedTuple):
     claims: Sequence[api.ResourceClaim]
     slices: Sequence[api.ResourceSlice]
     """The node's own, and those that belong to no node."""
+    cordoned: Collection[DeviceKey] = ()
+    """What the node's agent says that it has taken out of service."""
 
 
 async def audit(site: Site, drivers: Sequence[DriverType], config: Config) -> list[Finding]:
@@ -37,7 +42,9 @@ async def audit(site: Site, drivers: Sequence[DriverType], config: Config) -> li
         kube = site.kube
         slices = await kube.list(api.SLICES, fields=f"spec.nodeName={site.node_name}")
         slices += await kube.list(api.SLICES, fields="spec.nodeName=")
-        cluster = Cluster(await kube.list(api.CLAIMS), slices)
+        node = await kube.find(NODES, site.node_name)
+        cordoned = {device.key for device, _ in cordoned_devices(node.metadata)} if node else ()
+        cluster = Cluster(await kube.list(api.CLAIMS), slices, cordoned)
         return [await _faults(site, driver, config, cluster) for driver in drivers]
 
     first = second = await look()
@@ -81,7 +88,8 @@ async def _faults(site: Site, driver: DriverType, config: Config, cluster: Clust
             for uid in sorted(specs.uids() - ledger.records.keys() - ledger.damaged.keys())
         ),
         *abandoned(held, in_use),
-        *overbooked(held, in_use.values(), devices),
+        *overbooked(held, in_use.values(), devices, driver.audits_capacity),
+        *still_offered(site.node_name, driver.name, cluster.cordoned, devices),
         *on_host,
     ]
 
@@ -94,10 +102,23 @@ def abandoned(held: Iterable[Claim], in_use: Mapping[str, Claim]) -> Iterator[st
             yield f"claim {claim} is in the ledger with other devices than it is allocated"
 
 
+def still_offered(
+    node: str,
+    driver: str,
+    cordoned: Collection[DeviceKey],
+    devices: Mapping[tuple[str, str], api.SliceDevice],
+) -> Iterator[str]:
+    for owner, kind, name in sorted(cordoned):
+        device = devices.get((pool_name(node, kind), name))
+        if owner == driver and device and CORDONED not in device.taints:
+            yield f"{pool_name(node, kind)}/{name} is cordoned, but its slice still offers it"
+
+
 def overbooked(
     held: Sequence[Claim],
     in_use: Iterable[Claim],
     devices: Mapping[tuple[str, str], api.SliceDevice],
+    audited_by_driver: Callable[[api.SliceDevice], bool] = Driver.audits_capacity,
 ) -> Iterator[str]:
     """A claim in both lists counts once. A device that is held may be in no slice."""
     ours = {
@@ -120,8 +141,7 @@ def overbooked(
         for _, allocation in holders.values():
             consumed.update(allocation.consumed)
         device = devices.get((pool, name))
-        # A full sticky pool is published as smaller than what is held. Its driver audits it.
-        if not device or "sticky" in device.attributes:
+        if not device or audited_by_driver(device):
             continue
         for key, capacity in device.capacity.items():
             if consumed[key] > quantity.parse(capacity.value):

@@ -2,21 +2,22 @@
 
 import asyncio
 import logging
-import signal
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 from prometheus_client import REGISTRY
+from prometheus_client.core import Metric
 
-from agent import config, lock, probes
+from agent import config, lock, probes, report
 from agent.registry import DriverType
 from agent.reloading import Reloader
 from agent.usage import Usage
 from dra import features
 from dra.base.errors import Problem
-from dra.base.tasks import Changes, Job, Latest, keep_running
+from dra.base.tasks import Changes, Job, Latest, keep_running, stop_signal
 from dra.driver import Context, Folders
 from dra.host.machine import Host
 from dra.kube.client import Kube, connect
@@ -54,7 +55,7 @@ async def run(settings: Settings) -> None:
                 raise Problem(f"{registry} is missing; start the kubelet, or set --kubelet-dir")
             agent = Agent(settings, kube, reloader)
             REGISTRY.register(Usage(agent.plugins))
-            async with probes.serve(settings.listen, agent.troubles):
+            async with probes.serve(settings.listen, agent.troubles, agent.metrics):
                 await agent.run()
 
 
@@ -72,6 +73,7 @@ class Agent:
             node=self._node.latest,
             features=Latest(),
             advertised=self._advertised,
+            cordons=self._node.cordons,
         )
         self.plugins = [
             Plugin(
@@ -86,10 +88,16 @@ class Agent:
         shared = [self._node.trouble] if self._node.trouble else []
         return shared + [trouble for plugin in self.plugins for trouble in plugin.troubles()]
 
+    async def metrics(self) -> list[Metric]:
+        found = [metric for plugin in self.plugins for metric in await plugin.driver.metrics()]
+        if cast(config.AgentConfig, self._reloader.config.value[config.OWN]).metrics.holders:
+            from agent import holders
+
+            found.append(await holders.collect(self.plugins))
+        return found
+
     async def run(self) -> None:
-        stop = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        stop = stop_signal()
         kubelet_dir = self._context.folders.kubelet
         configs = {plugin.driver.name: plugin.driver.config for plugin in self.plugins}
         # `kubectl describe node` finds a Node's events by its name in the place of a UID.
@@ -99,6 +107,9 @@ class Agent:
             "the watch on the Node": self._node.run,
             "the watch on the config": self._reloader.run,
             "the hand-over of the config": lambda: self._reloader.hand_over(configs, warn),
+            "the report on the Node": lambda: report.keep_current(
+                self._context.kube, self._node, self.troubles, self._reloader.trouble
+            ),
             "the probe of the cluster": self._probe_cluster,
             "the watch on device plugins": lambda: device_plugins.follow(
                 kubelet_dir, self._advertised

@@ -1,30 +1,42 @@
-"""The drivers, by the names that `--drivers` takes. A new kind of device is one more line."""
+"""The drivers, by the names that `--drivers` takes. A new kind of device is one more line.
 
+A driver that is off is never imported, and the controller imports only their configs.
+"""
+
+import pkgutil
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from cni.driver import NetworkDriver
+import cni.config
+import gpu.config
+import lvm.config
 from dra.base.errors import Invalid
-from dra.base.schema import suggest
-from dra.driver import Driver
-from gpu.driver import GpuDriver
-from lvm.driver import StorageDriver
+from dra.base.schema import Section, suggest
 
-DriverType = type[Driver[Any, Any]]
+if TYPE_CHECKING:
+    from dra.driver import Driver
 
-DRIVERS: Mapping[str, DriverType] = {
-    "network": NetworkDriver,
-    "storage": StorageDriver,
-    "gpu": GpuDriver,
+DriverType: TypeAlias = "type[Driver[Any, Any]]"
+
+
+class Registration(NamedTuple):
+    name: str
+    config_type: type[Section]
+    target: str
+    """`module:Class`."""
+
+
+DRIVERS: Mapping[str, Registration] = {
+    "network": Registration(cni.DRIVER, cni.config.Config, "cni.driver:NetworkDriver"),
+    "storage": Registration(lvm.DRIVER, lvm.config.StorageConfig, "lvm.driver:StorageDriver"),
+    "gpu": Registration(gpu.DRIVER, gpu.config.GpuConfig, "gpu.driver:GpuDriver"),
 }
 
 
 def chosen(names: str | None) -> list[DriverType]:
     """The drivers in a list such as `network,gpu`; all of them for None."""
-    if names is None:
-        return list(DRIVERS.values())
-    wanted = names.lower().replace(",", " ").split()
+    wanted = list(DRIVERS) if names is None else names.lower().replace(",", " ").split()
     for name in wanted:
         if name not in DRIVERS:
             raise Invalid(f"--drivers: there is no driver {name!r}; {suggest(name, DRIVERS)}")
-    return [driver for name, driver in DRIVERS.items() if name in wanted]
+    return [pkgutil.resolve_name(entry.target) for name, entry in DRIVERS.items() if name in wanted]

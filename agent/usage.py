@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from dra.device import Device
 from dra.plugin import Plugin
 
 _MAX_DEVICES_OF_A_TYPE = 128  # a range of VLAN ids is only counted
@@ -15,8 +16,12 @@ _GAUGES = {
     "ready": ("1 while the driver is registered, published and untroubled.", ("driver",)),
     "claims": ("Claims in the ledger.", ("driver",)),
     "damaged_records": ("Records in the ledger that cannot be read.", ("driver",)),
-    "devices": ("Devices that are free, held, unhealthy or withheld.", ("driver", "type", "state")),
+    "devices": (
+        "Devices that are free, held, unhealthy, cordoned or withheld.",
+        ("driver", "type", "state"),
+    ),
     "device_healthy": ("1 while the device may be handed out.", _DEVICE),
+    "device_cordoned": ("1 while the device is cordoned.", _DEVICE),
     "device_claims": ("Allocations of the device that are prepared.", _DEVICE),
     "device_capacity": (
         "What the device has, in bytes, bits a second or a count.",
@@ -72,15 +77,21 @@ def _of_devices(plugin: Plugin) -> Iterable[Sample]:
     states = Counter((withheld.type, "withheld") for withheld in inventory.withheld)
     for device in inventory.devices:
         key = (device.type, device.name)
-        state = "unhealthy" if device.unhealthy else "held" if holders[key] else "free"
-        states[device.type, state] += 1
+        states[device.type, _state(device, is_held=holders[key] > 0)] += 1
         if sizes[device.type] <= _MAX_DEVICES_OF_A_TYPE:
             yield "device_healthy", key, not device.unhealthy
+            yield "device_cordoned", key, bool(device.cordoned)
             yield "device_claims", key, holders[key]
             for name, capacity in device.capacity.items():
                 used = capacity.value if key in whole else consumed[(*key, name)]
                 yield "device_capacity", (*key, name), capacity.value
                 yield "device_used", (*key, name), used
     for kind in sorted({kind for kind, _ in states}):
-        for state in ("free", "held", "unhealthy", "withheld"):
+        for state in ("free", "held", "unhealthy", "cordoned", "withheld"):
             yield "devices", (kind, state), states[kind, state]
+
+
+def _state(device: Device, *, is_held: bool) -> str:
+    if device.unhealthy:
+        return "unhealthy"
+    return "cordoned" if device.cordoned else "held" if is_held else "free"

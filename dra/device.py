@@ -62,6 +62,10 @@ class Device(Struct, frozen=True):
     """Why it must not be handed out now."""
     aliases: frozenset[str] = frozenset()
     """What a device plugin may call it or a part of it: ids, and domains such as `example.com/`."""
+    dependents: tuple[tuple[str, str], ...] = ()
+    """This driver's devices that live on it, by type and name. Its cordon covers them too."""
+    cordoned: str = ""
+    """The kit sets it, to words such as `cordoned (fan failed)`."""
 
 
 class Withheld(Struct, frozen=True):

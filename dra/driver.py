@@ -1,23 +1,27 @@
 """What a kind of device implements. The kit does the rest."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Generic, Literal, TypeVar
 
 from msgspec import Struct
+from prometheus_client.core import Metric
 
 from dra.base.schema import Section
 from dra.base.tasks import Latest
 from dra.cdi import Specs
 from dra.claim import Claim
-from dra.device import Inventory
+from dra.cordons import NONE, Cordons
+from dra.device import Inventory, Topology
 from dra.features import Features
+from dra.handouts import Handout, Handouts
 from dra.host.machine import Host
 from dra.kube.client import Kube
 from dra.kube.events import Events
 from dra.kube.objects import Node
+from dra.kube.resources import SliceDevice
 from dra.kubelet.device_plugins import Advertised
 from dra.ledger import Ledger, Record
 
@@ -36,6 +40,15 @@ class Folders:
     def ledger(self, driver: str) -> Path:
         return self.state / "claims" / driver
 
+    def vfio_notes(self, driver: str) -> tuple[Path, Path]:
+        """Both have the same files. See `dra.passthrough`."""
+        return self.state / "vfio" / driver, self.cdi / "drayard-vfio" / driver
+
+    def vfio_claims(self, driver: str) -> set[str]:
+        """The UIDs of the claims that have such a note."""
+        notes = (path for folder in self.vfio_notes(driver) for path in folder.glob("*.json*"))
+        return {path.name.partition(".")[0] for path in notes}
+
 
 @dataclass(frozen=True)
 class Context:
@@ -50,6 +63,10 @@ class Context:
     features: Latest[Features]
     advertised: Latest[Advertised] = field(default_factory=lambda: Latest(Advertised()))
     """What device plugins hand out. The kit withholds those devices by itself."""
+    cordons: Latest[Cordons] = field(default_factory=lambda: Latest(NONE))
+    """The kit keeps claims off these by itself. A driver minds them in what else it serves."""
+    handouts: Handouts = field(default_factory=Handouts)
+    """What all the drivers have prepared."""
 
 
 @dataclass(frozen=True)
@@ -117,6 +134,11 @@ class Driver(ABC, Generic[C, S]):
         """Compare the site with the ledger: one line for each leak, and each thing given twice."""
         return ()
 
+    @classmethod
+    def audits_capacity(cls, device: SliceDevice) -> bool:
+        """Whether `audit` checks this device's capacity, so that the kit's own sum is skipped."""
+        return False
+
     @abstractmethod
     async def run(self) -> None:
         """Keep `inventory` true as the host and `config` change. If it fails, it is run again."""
@@ -132,6 +154,14 @@ class Driver(ABC, Generic[C, S]):
         `inventory` is known by now. `previous` is the state that an earlier prepare of this same
         allocation recorded; whatever may exist on the host because of it must stay in the plan.
         """
+
+    def plan_in_batch(self, claim: Claim, previous: S | None, batch: Sequence[Claim]) -> S:
+        """What the kit calls: `plan`, unless the plans of one pod's claims depend on each other.
+
+        `batch` has those that the kubelet asks for at once, this one included, in the pod's order.
+        They are planned in any order.
+        """
+        return self.plan(claim, previous)
 
     @abstractmethod
     async def prepare(self, record: Record[S]) -> Mapping[str, Sequence[str]]:
@@ -159,6 +189,19 @@ class Driver(ABC, Generic[C, S]):
     async def traces(self) -> set[str]:
         """The UIDs of claims that have left something on the host. It is asked once a minute."""
         return set()
+
+    def handouts(self, record: Record[S]) -> list[Handout]:
+        """One for each allocation. A driver may add what it is, and how its pod finds it."""
+        inventory = self.inventory.value if self.inventory.known else Inventory()
+        return [
+            Handout(record.claim, allocation, device.topology if device else Topology())
+            for allocation in record.claim.allocations
+            for device in [inventory.find(allocation.type, allocation.device)]
+        ]
+
+    async def metrics(self) -> Iterable[Metric]:
+        """What must be read at each scrape. It answers within a few seconds, whatever hangs."""
+        return ()
 
     def troubles(self) -> Sequence[str]:
         """Why the agent should not count as ready."""

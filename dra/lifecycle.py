@@ -4,12 +4,14 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 from dra.base import logs, metrics
 from dra.base.errors import RECREATE, Invalid, Problem
 from dra.base.jobs import Jobs, interruptible
 from dra.base.tasks import Backoff, Changes, Latest, Signal
+from dra.batch import Batch, Ref
 from dra.claim import Claim, conflict, part_of
 from dra.driver import Driver
 from dra.kube import resources as api
@@ -43,13 +45,19 @@ class Lifecycle:
         self._release_slots = asyncio.Semaphore(driver.claims_at_once)
         """Apart from those of prepares, which can take hours, and may wait for a release."""
 
-    async def prepare(self, uid: str, namespace: str, name: str) -> Prepared:
+    async def prepare(
+        self, uid: str, namespace: str, name: str, batch: Batch | None = None
+    ) -> Prepared:
+        ref = Ref(uid, namespace, name)
+        batch = batch or Batch([ref])
+
         async def work() -> Prepared:
             with self._operation("prepare", {"claim": f"{namespace}/{name}"}):
                 deadline = asyncio.get_running_loop().time() + PATIENCE_SECONDS
-                claim = await self._fetch(checked_uid(uid), namespace, name, deadline)
+                fetch = partial(self._fetch, deadline=deadline)
+                claim = await batch.read(ref, fetch)
                 with logs.about(**claim.log_fields):
-                    return await self._prepare(claim, deadline)
+                    return await self._prepare(claim, await batch.read_all(fetch), deadline)
 
         return await self.jobs.start(uid, "prepare", work)
 
@@ -93,7 +101,7 @@ class Lifecycle:
             return False
         return part_of(found, self.driver.name).allocations == held.allocations
 
-    async def _prepare(self, claim: Claim, deadline: float) -> Prepared:
+    async def _prepare(self, claim: Claim, batch: Sequence[Claim], deadline: float) -> Prepared:
         driver, ledger = self.driver, self.driver.ledger
         earlier = ledger.records.get(claim.uid)
         if earlier and earlier.claim.allocations != claim.allocations:
@@ -107,7 +115,8 @@ class Lifecycle:
             earlier = ledger.records.get(claim.uid)
             # Nothing awaits from here until the record is in the ledger, so no two claims can pass.
             self._admit(claim, is_new=earlier is None)
-            record = Record(claim, driver.plan(claim, earlier.state if earlier else None))
+            previous = earlier.state if earlier else None
+            record = Record(claim, driver.plan_in_batch(claim, previous, batch))
             await ledger.put(record)
             cdi_ids = await driver.prepare(record)
         log.info("prepared %s", ", ".join(allocation.device for allocation in claim.allocations))
@@ -122,7 +131,8 @@ class Lifecycle:
         finally:
             self._slots.release()
 
-    async def _fetch(self, uid: str, namespace: str, name: str, deadline: float) -> Claim:
+    async def _fetch(self, ref: Ref, *, deadline: float) -> Claim:
+        uid, namespace, name = checked_uid(ref.uid), ref.namespace, ref.name
         backoff = Backoff(limit=2)
         while True:
             try:
@@ -147,6 +157,7 @@ class Lifecycle:
             async with asyncio.timeout_at(deadline):
                 await self.driver.inventory.get()
                 await self._advertised.get()
+                await self.driver.context.cordons.get()
         except TimeoutError:
             raise Problem(
                 f"{self.driver.name} has not finished discovering this node's devices; "
@@ -181,6 +192,11 @@ class Lifecycle:
                     f"{allocation.device}: a device plugin on this node hands it out as "
                     f"{resource}; remove that plugin from the node, or {RECREATE}"
                 )
+        if is_new:
+            context = self.driver.context
+            context.cordons.value.admit(
+                claim, self.driver.name, self.driver.inventory.value, node=context.node_name
+            )
 
     def _held(self) -> Iterable[Claim]:
         yield from (record.claim for record in self.driver.ledger.records.values())

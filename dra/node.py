@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 
+from dra import cordons
 from dra.base.tasks import Changes, Latest
+from dra.cordons import Cordons
 from dra.device import Inventory
 from dra.kube.client import Kube
 from dra.kube.informer import Informer
@@ -15,6 +17,7 @@ class OwnNode(Informer[Node]):
         self.name = name
         self.latest: Latest[Node] = Latest()
         """The Node as it was last seen, even if it has been deleted since."""
+        self.cordons: Latest[Cordons] = Latest()
 
     @property
     def current(self) -> Node | None:
@@ -41,6 +44,16 @@ class OwnNode(Informer[Node]):
                 self.note(await self._kube.apply(NODES, {"metadata": ours}, manager=manager))
                 applied = wanted
 
+    async def report_cordoned(self, driver: str, offered: Latest[Inventory]) -> None:
+        """Keep on the Node which of the driver's devices its cordons cover."""
+        key = cordons.REPORT_PREFIX + driver
+        async for _ in Changes(self, offered):
+            wanted, node = cordons.report(driver, await offered.get()), self.current
+            if node and node.metadata.annotations.get(key) != wanted:
+                patch = {"metadata": {"annotations": {key: wanted}}}
+                self.note(await self._kube.patch(NODES, self.name, patch))
+
     def _remember(self, key: str) -> None:
         if self.current:
             self.latest.set(self.current)
+            self.cordons.set(cordons.read(self.current.metadata))

@@ -1,14 +1,19 @@
 """One driver at work: registered with the kubelet, published, and swept."""
 
+import asyncio
+import contextlib
 import logging
+from collections.abc import Callable
 from typing import Any
 
 from dra import health_service, prepare_service
 from dra.base.errors import explain
 from dra.base.tasks import Changes, Job, Latest, keep_running
+from dra.claim import Claim
 from dra.device import Inventory
 from dra.driver import Driver
 from dra.features import NO_SHARING
+from dra.handouts import Handout
 from dra.kubelet.device_plugins import Advertised
 from dra.kubelet.registration import Registration
 from dra.lifecycle import Lifecycle
@@ -20,6 +25,7 @@ from dra.sweeper import Sweeper
 log = logging.getLogger(__name__)
 
 _RECORDS_SECONDS = 30
+_INVENTORY_SECONDS = 10
 
 
 class Plugin:
@@ -32,7 +38,7 @@ class Plugin:
         self.driver = driver
         self.lifecycle = Lifecycle(driver, advertised)
         self.offered: Latest[Inventory] = Latest()
-        """The driver's inventory, less what device plugins hand out."""
+        """The driver's inventory, less what device plugins hand out, and with its cordons."""
         self._node = node
         self._advertised = advertised
         self._pools: Latest[tuple[Pool, ...]] = Latest()
@@ -50,6 +56,7 @@ class Plugin:
             features=context.features,
             node=node,
         )
+        context.handouts.register(driver.name, self._handouts)
 
     async def run(self) -> None:
         driver = self.driver
@@ -60,6 +67,7 @@ class Plugin:
             "offer": self._offer,
             "publisher": self._publish,
             "annotations": lambda: self._node.annotate(driver.name, driver.inventory),
+            "report of cordons": lambda: self._node.report_cordoned(driver.name, self.offered),
             "recovery": self._keep_records,
             "sweeper": Sweeper(self.lifecycle).run,
         }
@@ -80,6 +88,14 @@ class Plugin:
             for trouble in (first, *self.driver.troubles())
             if trouble
         ]
+
+    async def _handouts(self, wanted: Callable[[Claim], bool]) -> list[Handout]:
+        driver = self.driver
+        records = [record for record in driver.ledger.records.values() if wanted(record.claim)]
+        if records:  # just after a restart, it is not known yet where the devices are
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(driver.inventory.get(), _INVENTORY_SECONDS)
+        return [handout for record in records for handout in driver.handouts(record)]
 
     async def _run_driver(self) -> None:
         try:
@@ -105,9 +121,12 @@ class Plugin:
 
     async def _offer(self) -> None:
         features, said = self.driver.context.features, set[str]()
-        async for _ in Changes(self.driver.inventory, self._advertised, features):
+        cordons = self.driver.context.cordons
+        async for _ in Changes(self.driver.inventory, self._advertised, features, cordons):
             await self.driver.inventory.get()
+            await cordons.get()
             offered = (await self._advertised.get()).withhold_from(self.driver.inventory.value)
+            offered = cordons.value.mark(self.driver.name, offered)
             self.offered.set(offered)
             self._pools.set(tuple(node_pools(self._node.name, offered.devices)))
             remarks = _remarks(offered, sharing=not features.known or features.value.sharing)
@@ -122,6 +141,9 @@ def _remarks(inventory: Inventory, *, sharing: bool) -> set[str]:
         f"{device.label or device.name} is unhealthy: {device.unhealthy}"
         for device in inventory.devices
         if device.unhealthy
+    }
+    remarks |= {
+        f"{device.name} is {device.cordoned}" for device in inventory.devices if device.cordoned
     }
     if not sharing and any(device.shared for device in inventory.devices):
         remarks.add(NO_SHARING)

@@ -8,6 +8,7 @@ import grpc
 
 from dra.base import rpc
 from dra.base.errors import Problem, explain
+from dra.batch import Batch, Ref
 from dra.kubelet import plugin_pb2 as pb
 from dra.lifecycle import Lifecycle
 
@@ -27,8 +28,9 @@ class Service:
     async def node_prepare_resources(
         self, request: pb.Claims, context: object
     ) -> pb.PrepareResponse:
-        uids = [claim.uid for claim in request.claims]
-        answers = await asyncio.gather(*map(self._prepare, request.claims))
+        refs = [Ref(claim.uid, claim.namespace, claim.name) for claim in request.claims]
+        uids, batch = [ref.uid for ref in refs], Batch(refs)
+        answers = await asyncio.gather(*(self._prepare(ref, batch) for ref in refs))
         return pb.PrepareResponse(claims=dict(zip(uids, answers, strict=True)))
 
     async def node_unprepare_resources(
@@ -38,9 +40,9 @@ class Service:
         answers = await asyncio.gather(*map(self._unprepare, request.claims))
         return pb.UnprepareResponse(claims=dict(zip(uids, answers, strict=True)))
 
-    async def _prepare(self, ref: pb.Claim) -> pb.Prepared:
+    async def _prepare(self, ref: Ref, batch: Batch) -> pb.Prepared:
         try:
-            claim, ids = await _in_time(self._lifecycle.prepare(ref.uid, ref.namespace, ref.name))
+            claim, ids = await _in_time(self._lifecycle.prepare(*ref, batch))
         except Exception as error:
             return pb.Prepared(error=_text(error))
         # A request's ids go with the first of its devices, or the runtime would get them twice.

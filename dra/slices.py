@@ -16,6 +16,7 @@ from dra.kube import resources as api
 from dra.kube.objects import Metadata, NodeSelector, Taint
 
 UNHEALTHY = Taint("drayard.io/unhealthy", "NoSchedule")
+CORDONED = Taint("drayard.io/cordoned", "NoSchedule")
 PCIE_ROOT = "resource.kubernetes.io/pcieRoot"
 PCI_BUS_ID = "resource.kubernetes.io/pciBusID"
 NUMA_NODE = "resource.kubernetes.io/numaNode"
@@ -54,14 +55,14 @@ def pool_name(node: str, type: str) -> str:
 
 
 def layout(driver: str, pool: Pool, features: Features) -> list[api.ResourceSlice]:
-    """The pool's slices, at generation 1. An unhealthy device is tainted, or else left out."""
+    """The pool's slices, at generation 1. A device out of service is tainted, or else left out."""
     # From Kubernetes 1.36, an agent may write a claim's status only if its allocation names the
     # agent's node. With devices that belong to no node, it does so only where they ask for it.
     binds_to_node = features.node_binding and not pool.node
     devices = [
         _device(device, features, binds_to_node=binds_to_node)
         for device in pool.devices
-        if features.taints or not device.unhealthy
+        if features.taints or not _taints(device)
     ]
     # Kubernetes 1.34 reads capacity from the wrong device of a slice, so a shared one sits alone.
     groups = [[device] for device in devices if device.allow_multiple_allocations]
@@ -107,9 +108,14 @@ def _device(device: Device, features: Features, *, binds_to_node: bool) -> api.S
             name: _capacity(amount, shared=shared) for name, amount in device.capacity.items()
         },
         allow_multiple_allocations=shared,
-        taints=(UNHEALTHY,) if device.unhealthy else (),
+        taints=_taints(device),
         binds_to_node=binds_to_node,
     )
+
+
+def _taints(device: Device) -> tuple[Taint, ...]:
+    causes = ((UNHEALTHY, device.unhealthy), (CORDONED, device.cordoned))
+    return tuple(taint for taint, cause in causes if cause)
 
 
 def _attribute(value: Value) -> api.Attribute | None:

@@ -1,4 +1,4 @@
-"""The kit's Prometheus metrics. No label holds the name of a claim or a pod."""
+"""The kit's Prometheus metrics. No label of these holds the name of a claim or a pod."""
 
 import time
 from collections.abc import Iterator

@@ -2,6 +2,7 @@
 
 import math
 import re
+from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
 from typing import ClassVar, Self
@@ -47,11 +48,15 @@ def canonical(value: int, *, binary: bool = False) -> str:
     return f"{value // base**power}{units[power]}"
 
 
-def rounded(value: float, *, binary: bool = False) -> str:
-    """A short spelling for people, such as `3.99Gi`."""
+def rounded(value: float | Fraction, *, binary: bool = False, up: bool = False) -> str:
+    """A short spelling for people, such as `3.99Gi`.
+
+    It rounds down, so that a request for what is shown fits. `up` is for an amount that is needed.
+    """
     base, units = (1024, _BINARY) if binary else (1000, _DECIMAL)
     power = max((power for power in range(len(units)) if abs(value) >= base**power), default=0)
-    return f"{value / base**power:.2f}".rstrip("0").rstrip(".") + units[power]
+    hundredths = (math.ceil if up else math.floor)(Fraction(value) * 100 / base**power)
+    return f"{Decimal(f'{hundredths}e-2'):f}".rstrip("0").rstrip(".") + units[power]
 
 
 class Quantity(int):

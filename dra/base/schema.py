@@ -66,6 +66,13 @@ def unknown_key(key: object, known: Iterable[str]) -> str:
     return f"unknown key {str(key)[:64]!r}; {suggest(str(key), known)}"
 
 
+def check_alternatives(section: Section) -> None:
+    """One key of each list in `alternatives` must be set. The chart's schema reads those too."""
+    for keys in getattr(section, "alternatives", ()):
+        if not any(getattr(section, key.replace("-", "_")) for key in keys):
+            raise ValueError(f"give {', or '.join(keys)}")
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """`did you mean ...?`, or else what is allowed."""
     by_lower_case = {name.lower(): name for name in known if name}

@@ -6,7 +6,16 @@ import logging
 import random
 import time
 import weakref
-from collections.abc import Awaitable, Callable, Hashable, Mapping
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Hashable,
+    Iterable,
+    Mapping,
+    Sequence,
+)
+from signal import SIGINT, SIGTERM
 from typing import Generic, NoReturn, Self, TypeVar
 
 from dra.base import logs
@@ -109,6 +118,32 @@ class Backoff:
     async def pause(self) -> None:
         delay, self._next = self._next, min(self._next * 2, self._limit)
         await asyncio.sleep(delay * random.uniform(0.5, 1))
+
+
+def stop_signal() -> asyncio.Event:
+    """From now on, SIGTERM and SIGINT set this event in place of ending the process."""
+    stop = asyncio.Event()
+    for number in (SIGTERM, SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    return stop
+
+
+async def in_turns(items: Sequence[T], size: int = 50) -> AsyncIterator[Sequence[T]]:
+    """A few at a time. Other tasks run between one part and the next, and not after the last."""
+    for start in range(0, len(items), size):
+        if start:
+            await asyncio.sleep(0)
+        yield items[start : start + size]
+
+
+async def side_by_side(changes: Iterable[Awaitable[T]]) -> list[T]:
+    """None is cut short if another fails, so that the undoing finds things at rest."""
+    results = []
+    for outcome in await asyncio.gather(*changes, return_exceptions=True):
+        if isinstance(outcome, BaseException):
+            raise outcome
+        results.append(outcome)
+    return results
 
 
 async def supervise(name: str, job: Job) -> NoReturn:

@@ -1,4 +1,4 @@
-"""Mutating webhooks: a function from object to object, served as an AdmissionReview endpoint."""
+"""Webhooks: a function that changes or checks an object, served as an AdmissionReview endpoint."""
 
 import base64
 from collections.abc import Awaitable, Callable
@@ -66,3 +66,13 @@ def mutating(mutate: Callable[[Review], Awaitable[Object]]) -> Handler:
         )
 
     return handle
+
+
+def validating(validate: Callable[[Review], Awaitable[None]]) -> Handler:
+    """Serve `validate`, which may raise Denied, and leaves `review.object` as it is."""
+
+    async def unchanged(review: Review) -> Object:
+        await validate(review)
+        return review.object
+
+    return mutating(unchanged)

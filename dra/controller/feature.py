@@ -27,6 +27,8 @@ class Context:
     """Where the ConfigMaps of the fleet policies are."""
     agent_config: Latest[Mapping[str, Section]] = field(default_factory=lambda: Latest({}))
     """The agents' config, by the driver's name. A section is missing until it could be read."""
+    config: Latest[Mapping[str, Section]] = field(default_factory=lambda: Latest({}))
+    """The controller's own, by the feature's name, for a feature that does another's work."""
 
 
 class NoConfig(Section, frozen=True):

@@ -7,11 +7,12 @@ import os
 import ssl
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import partial
 
 from msgspec.structs import replace
 from prometheus_client import Gauge
 
-from dra.base.tasks import Changes, Latest, supervise
+from dra.base.tasks import Changes, Job, Latest, keep_running
 from dra.controller import certificates
 from dra.kube.client import Kube
 from dra.kube.errors import Conflict, NotFound
@@ -53,6 +54,12 @@ WEBHOOKS = Resource(
     "mutatingwebhookconfigurations",
     WebhookConfiguration,
 )
+VALIDATING_WEBHOOKS = Resource(
+    WEBHOOKS.api_version,
+    "ValidatingWebhookConfiguration",
+    "validatingwebhookconfigurations",
+    WebhookConfiguration,
+)
 
 
 class Tls:
@@ -67,7 +74,6 @@ class Tls:
         self._secrets = Informer(
             kube, SECRETS, namespace=namespace, fields=f"metadata.name={SECRET_NAME}"
         )
-        self._webhooks = Informer(kube, WEBHOOKS, labels=f"{INJECT_LABEL}={namespace}")
         self._authorities: Latest[bytes] = Latest()
         self._served = b""
         self.context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -80,14 +86,13 @@ class Tls:
         return (f"no certificate from the Secret {self._metadata.key} yet: {cause}",)
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            for name, job in {
-                "the watch of the TLS Secret": self._secrets.run,
-                "the watch of the webhooks": self._webhooks.run,
-                "renewing the certificate": self._renew,
-                "writing the webhooks' caBundle": self._inject,
-            }.items():
-                tasks.create_task(supervise(name, job), name=name)
+        jobs: dict[str, Job] = {
+            "the watch of the TLS Secret": self._secrets.run,
+            "renewing the certificate": self._renew,
+            "the mutating webhooks' caBundle": partial(self._inject, WEBHOOKS),
+            "the validating webhooks' caBundle": partial(self._inject, VALIDATING_WEBHOOKS),
+        }
+        await keep_running(jobs)
 
     async def _renew(self) -> None:
         async for _ in Changes(self._secrets, every=3600):
@@ -120,19 +125,27 @@ class Tls:
         self._served = data["tls.crt"]
         EXPIRY.set(certificates.expiry(self._served).timestamp())
 
-    async def _inject(self) -> None:
-        await self._authorities.get()
-        async for _ in Changes(self._webhooks, self._authorities):
-            trusted = _ClientConfig(self._authorities.value)
-            for item in list(self._webhooks.items.values()):
-                if stale := [hook.name for hook in item.webhooks if hook.client_config != trusted]:
-                    patch = {
-                        "metadata": {"resourceVersion": item.metadata.resource_version},
-                        "webhooks": [_Webhook(name, trusted) for name in stale],
-                    }
-                    with contextlib.suppress(Conflict, NotFound):
-                        self._webhooks.note(
-                            await self._kube.patch(
-                                WEBHOOKS, item.metadata.name, patch, style="strategic"
+    async def _inject(self, resource: Resource[WebhookConfiguration]) -> None:
+        labels = f"{INJECT_LABEL}={self._metadata.namespace}"
+        configurations = Informer(self._kube, resource, labels=labels)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(configurations.run(), name=f"the watch of {resource.plural}")
+            await self._authorities.get()
+            async for _ in Changes(configurations, self._authorities):
+                for item in list(configurations.items.values()):
+                    if patch := _trusting(item, self._authorities.value):
+                        name = item.metadata.name
+                        with contextlib.suppress(Conflict, NotFound):
+                            configurations.note(
+                                await self._kube.patch(resource, name, patch, style="strategic")
                             )
-                        )
+
+
+def _trusting(item: WebhookConfiguration, authorities: bytes) -> dict[str, object] | None:
+    """The patch that it needs, if any."""
+    trusted = _ClientConfig(authorities)
+    stale = [
+        _Webhook(hook.name, trusted) for hook in item.webhooks if hook.client_config != trusted
+    ]
+    about = {"resourceVersion": item.metadata.resource_version}
+    return {"metadata": about, "webhooks": stale} if stale else None

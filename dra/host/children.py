@@ -21,22 +21,22 @@ class ChildFailed(Problem):
 
 
 async def lines(
-    module: str, arguments: Sequence[str], *, silence: float
+    module: str, arguments: Sequence[str], *, silence: float, stdin: int = PIPE
 ) -> AsyncGenerator[bytes, None]:
     """What the child prints, until it ends or says nothing for `silence` seconds.
 
-    Closing the generator kills the child. Its stdin closes if this process dies first.
+    Closing the generator kills the child. Its stdin closes if this process dies first; it is a
+    pipe, unless the caller gives one end of its own socket.
     """
     search = os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), str(_PACKAGES))))
     child = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", module, *arguments),
-        stdin=PIPE,
+        stdin=stdin,
         stdout=PIPE,
         env={**os.environ, "PYTHONPATH": search},
         limit=_MAX_LINE,
         start_new_session=True,
     )
-    assert child.stdin
     assert child.stdout
     try:
         while True:
@@ -48,7 +48,8 @@ async def lines(
     except TimeoutError:
         raise ChildFailed(f"gave no answer for {silence:g} s") from None
     finally:
-        child.stdin.close()
+        if child.stdin:
+            child.stdin.close()
         # One that is stuck in the kernel is reaped whenever it comes out.
         with contextlib.suppress(ProcessLookupError, TimeoutError):
             if child.returncode is None:

@@ -1,8 +1,8 @@
-"""Routing netlink: changes as steps of the host, and dumps and events as undecoded messages.
+"""Netlink: changes as steps of the host, and dumps and events as undecoded messages.
 
-pyroute2 makes the changes and decodes the messages. Its own dump decodes every message, which takes
-50 ms for the links of 110 pods. Looking at each header first, and decoding only what matters,
-takes 5 ms (`make bench BENCH=netlink`). So dumps and events are read here.
+pyroute2 makes the changes, and decodes a pod's routes and addresses. Its own dump decodes each
+message whole, which takes several times as long as decoding what matters
+(`make bench BENCH=netlink`). So dumps and events are read here.
 """
 
 import asyncio
@@ -26,6 +26,7 @@ Send = Callable[..., None]
 NEW_LINK, DEL_LINK, GET_LINK, SET_LINK = 16, 17, 18, 19
 NEW_ADDRESS, DEL_ADDRESS, GET_ADDRESS = 20, 21, 22
 NEW_ROUTE, DEL_ROUTE, GET_ROUTE = 24, 25, 26
+GET_RULE = 34
 NEW_QUEUE, DEL_QUEUE, NEW_FILTER = 36, 37, 44
 CREATE, REPLACE = 0x600, 0x500
 IFLA_ADDRESS, IFLA_IFNAME, IFLA_TXQLEN, IFLA_LINKINFO, IFLA_INFO_KIND = 1, 3, 13, 18, 1
@@ -33,10 +34,13 @@ IFF_UP, SCOPE_LINK = 1, 253
 LINKS, ADDRESSES, ROUTES = 0x1, 0x110, 0x440
 """Groups to subscribe to; the last two cover IPv4 and IPv6."""
 
+ROUTE, RDMA = socket.NETLINK_ROUTE, 20
+"""Families."""
+
 _HEADER = struct.Struct("IHHII")
 _ERROR, _DONE = 2, 3
 _DUMP_REQUEST, _CHANGE_REQUEST, _INTERRUPTED = 0x301, 0x5, 0x10
-_REQUEST_BYTES = {GET_LINK: 16, GET_ADDRESS: 8, GET_ROUTE: 12}
+_REQUEST_BYTES = {GET_LINK: 16, GET_ADDRESS: 8, GET_ROUTE: 12, GET_RULE: 12}
 _TYPE_BITS = 0x3FFF
 _BUFFER = 1 << 16
 
@@ -86,7 +90,7 @@ async def delete_link(
 
 
 async def change_raw(
-    host: Host, step: str, function: Callable[[Send], None], *, netns: HostPath
+    host: Host, step: str, function: Callable[[Send], None], *, netns: HostPath, family: int = ROUTE
 ) -> None:
     """For messages that the caller packs itself, where a session would cost too much."""
 
@@ -96,7 +100,7 @@ async def change_raw(
             if code := next(_split(channel.recv(_BUFFER))).errno:
                 raise _refused(step, code)
 
-        with _open() as channel:
+        with _open(family) as channel:
             function(send)
 
     await host.change(step, work, netns=netns)
@@ -117,13 +121,15 @@ def attributes(data: bytes) -> dict[int, bytes]:
     return found
 
 
-def dump(kind: int, wanted: Callable[[Message], bool] = lambda message: True) -> list[Message]:
+def dump(
+    kind: int, wanted: Callable[[Message], bool] = lambda message: True, *, family: int = ROUTE
+) -> list[Message]:
     """All of this thread's namespace. It blocks."""
     found: list[Message] = []
     # A change during a dump can make the kernel skip an entry, and it says so.
     for _ in range(20):
         found, interrupted = [], False
-        for message in _dump(kind):
+        for message in _dump(kind, family):
             interrupted |= bool(message.flags & _INTERRUPTED)
             if message.type != _DONE and wanted(message):
                 found.append(message)
@@ -168,17 +174,17 @@ def _refused(step: str, code: int) -> Refused:
     return Refused(f"{step}: the kernel answered: {os.strerror(code)}{lacking}", code)
 
 
-def _open() -> socket.socket:
-    return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
+def _open(family: int = ROUTE) -> socket.socket:
+    return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, family)
 
 
 def _request(kind: int, flags: int, body: bytes) -> bytes:
     return _HEADER.pack(_HEADER.size + len(body), kind, flags, 1, 0) + body
 
 
-def _dump(kind: int) -> Iterator[Message]:
-    with _open() as channel:
-        channel.send(_request(kind, _DUMP_REQUEST, bytes(_REQUEST_BYTES[kind])))
+def _dump(kind: int, family: int) -> Iterator[Message]:
+    with _open(family) as channel:
+        channel.send(_request(kind, _DUMP_REQUEST, bytes(_REQUEST_BYTES.get(kind, 0))))
         while True:
             for message in _split(channel.recv(_BUFFER)):
                 if code := message.errno:

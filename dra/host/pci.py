@@ -8,7 +8,8 @@ from dra.device import Topology
 from dra.host.tree import HostPath, Tree
 
 GPU_CLASSES = (0x03, 0x12)  # display controllers, and accelerators
-_DEVICES = "/sys/bus/pci/devices"
+DEVICES = "/sys/bus/pci/devices"
+VFIO_DRIVER = "vfio-pci"
 _ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 _ROOT = re.compile(r"pci[0-9a-f]{4,}:[0-9a-f]{2}")
 # ASPEED, Matrox, Huawei, Silicon Motion, XGI; Cirrus, QEMU, Red Hat, VMware, Microsoft, Amazon.
@@ -37,6 +38,11 @@ class Function:
         return self.path.name
 
     @property
+    def slot(self) -> str:
+        """What the functions of one card have in common."""
+        return self.address.rpartition(".")[0]
+
+    @property
     def route(self) -> tuple[str, ...]:
         """The PCIe root, then each bridge on the way here."""
         above = self.path.parent.parts
@@ -62,7 +68,7 @@ class Bus:
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
-        paths = (tree.resolve(f"{_DEVICES}/{name}") for name in tree.list(_DEVICES))
+        paths = (tree.resolve(f"{DEVICES}/{name}") for name in tree.list(DEVICES))
         self.functions = {path.name: _read(tree, path) for path in paths}
         self._rails = rails(list(self.functions.values()))
 
@@ -88,6 +94,10 @@ class Bus:
             numa_node=function.numa_node,
             rail=self._rails.get(function.address, self._rails.get(function.parent or "")),
         )
+
+
+def function_at(tree: Tree, address: str) -> Function:
+    return _read(tree, tree.resolve(f"{DEVICES}/{address}"))
 
 
 def _read(tree: Tree, path: PurePosixPath) -> Function:
@@ -118,7 +128,7 @@ def rails(functions: list[Function]) -> dict[str, int]:
     # Beside real GPUs, a virtio one is the VM's console.
     accelerators = [gpu for gpu in accelerators if gpu.vendor != _VIRTIO] or accelerators
     ports = [function for function in physical if function.is_network]
-    cards = {_slot(port): port for port in ports}
+    cards = {port.slot: port for port in ports}
     taken: dict[str, str] = {}
 
     def reach(accelerator: Function) -> tuple[int, bool]:
@@ -131,13 +141,9 @@ def rails(functions: list[Function]) -> dict[str, int]:
             nearest, key=list(taken.values()).count, default=accelerator.address
         )
     slots = {gpu.address: taken[gpu.address] for gpu in accelerators}
-    slots |= {port.address: _slot(port) for port in ports}
+    slots |= {port.address: port.slot for port in ports}
     numbers = {slot: number for number, slot in enumerate(dict.fromkeys(slots.values()))}
     return {address: numbers[slot] for address, slot in slots.items()}
-
-
-def _slot(function: Function) -> str:
-    return function.address.rpartition(".")[0]
 
 
 def _nearness(function: Function, other: Function) -> tuple[int, bool]:

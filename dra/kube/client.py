@@ -3,19 +3,21 @@
 import asyncio
 import logging
 import random
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
-from typing import Any, Literal, TypeVar
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, nullcontext
+from typing import Any, Generic, Literal, NamedTuple, TypeVar, cast
 from urllib.parse import quote
 
 import msgspec
 
 from dra.base.errors import Invalid
 from dra.base.metrics import API_REQUESTS
+from dra.base.tasks import in_turns
 from dra.kube import errors
+from dra.kube.compaction import Compactor
 from dra.kube.connection import Connection
 from dra.kube.decoding import Unreadable, decode, decode_object
-from dra.kube.objects import Resource, Struct
+from dra.kube.objects import PODS, Metadata, Resource, Struct
 from dra.kube.throttling import Retries, Throttle
 
 log = logging.getLogger(__name__)
@@ -24,6 +26,10 @@ Body = msgspec.Struct | Mapping[str, Any]
 
 _TIMEOUT = 30
 _REQUESTS_AT_ONCE = 16
+_PAGE_BYTES = 1 << 20
+"""What a page of a list should come to. One object can be a hundred times as large as another."""
+_FIRST_PAGE, _SMALLEST_PAGE, _LARGEST_PAGE = 100, 20, 1000
+_EVICTIONS = Resource("policy/v1", "Eviction", "evictions", msgspec.Raw)
 _PATCH_TYPES = {
     "merge": "application/merge-patch+json",
     "json": "application/json-patch+json",
@@ -57,6 +63,11 @@ class Listing(list[T]):
         return self
 
 
+class Page(NamedTuple, Generic[T]):
+    items: Listing[T]
+    version: str
+
+
 class WatchEvent(Struct, frozen=True):
     type: str
     object: msgspec.Raw
@@ -81,9 +92,18 @@ class Kube:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._slots = asyncio.Semaphore(_REQUESTS_AT_ONCE)
+        self._decoding = asyncio.Lock()
         self._throttles: dict[str, Throttle] = {}
         self.namespace = connection.namespace
         """That of the kubeconfig's context, or of this pod."""
+        self.watch_seconds = 0
+        """If set, each watch is renewed this often, and one that hangs fails in twice the time."""
+        self.compactor: Compactor | None = None
+        """For the informers of a process that follows a whole cluster."""
+
+    def with_own_queue(self) -> "Kube":
+        """A client on the same connection, whose requests wait behind none of this one's."""
+        return Kube(self._connection)
 
     async def get(
         self, resource: Resource[T], name: str, *, namespace: str = "", subresource: str = ""
@@ -97,23 +117,66 @@ class Kube:
             return None
 
     async def snapshot(
-        self, resource: Resource[T], *, namespace: str = "", labels: str = "", fields: str = ""
+        self,
+        resource: Resource[T],
+        *,
+        namespace: str = "",
+        labels: str = "",
+        fields: str = "",
+        keep: Callable[[T], T] | None = None,
     ) -> tuple[Listing[T], str]:
         """All that match, and the resource version to watch from."""
-        query = {"labelSelector": labels, "fieldSelector": fields, "limit": "2000"}
-        pages = resource.read_as(_Page)
         items: Listing[T] = Listing()
+        version = ""
+        pages = self.pages(resource, namespace=namespace, labels=labels, fields=fields, keep=keep)
+        async for page in pages:
+            items += page.items
+            items.unreadable |= page.items.unreadable
+            version = page.version
+        return items, version
+
+    async def pages(
+        self,
+        resource: Resource[T],
+        *,
+        namespace: str = "",
+        labels: str = "",
+        fields: str = "",
+        keep: Callable[[T], T] | None = None,
+    ) -> AsyncIterator[Page[T]]:
+        """A list in parts. `keep` gives what stands for each object, as soon as that is read."""
+        query = {"labelSelector": labels, "fieldSelector": fields, "limit": str(_FIRST_PAGE)}
+        pages = resource.read_as(_Page)
         while True:
             page = await self._call("GET", pages, _path(resource, namespace), query=query)
-            for raw in page.items or ():
-                item = decode_object(raw, resource)
-                if isinstance(item, Unreadable):
-                    items.unreadable[item.metadata.key] = item
-                else:
-                    items.append(item)
-            if not page.metadata.next_page:
-                return items, page.metadata.resource_version
-            query["continue"] = page.metadata.next_page
+            about, written = page.metadata, page.items or []
+            items = await self._decoded(written, resource, keep)
+            if size := sum(map(len, written)):
+                fitting = _PAGE_BYTES * len(written) // size
+                query["limit"] = str(min(max(fitting, _SMALLEST_PAGE), _LARGEST_PAGE))
+            del page, written  # they hold the whole answer
+            yield Page(items, about.resource_version)
+            if not about.next_page:
+                return
+            query["continue"] = about.next_page
+
+    async def _decoded(
+        self, written: Sequence[msgspec.Raw], resource: Resource[T], keep: Callable[[T], T] | None
+    ) -> Listing[T]:
+        """One page at a time, so that many lists at once hold up other tasks no more than one.
+
+        A short list, such as a webhook asks for, waits for none of them.
+        """
+        items: Listing[T] = Listing()
+        async with self._decoding if len(written) >= _SMALLEST_PAGE else nullcontext():
+            async for some in in_turns(written):
+                for raw in some:
+                    item = decode_object(raw, resource)
+                    if isinstance(item, Unreadable):
+                        items.unreadable[item.metadata.key] = item
+                    else:
+                        items.append(keep(item) if keep else item)
+        return items
 
     async def list(
         self, resource: Resource[T], *, namespace: str = "", labels: str = "", fields: str = ""
@@ -123,10 +186,14 @@ class Kube:
             log.warning("%s", unreadable)
         return items
 
-    async def create(self, resource: Resource[T], body: Body, *, dry_run: bool = False) -> T:
+    async def create(
+        self, resource: Resource[T], body: Body, *, dry_run: bool = False, strict: bool = False
+    ) -> T:
+        """With `strict`, a field that the API server does not know is refused, and not dropped."""
         whole = manifest(resource, body)
+        query = {"fieldValidation": "Strict"} if strict else None
         path = _path(resource, whole.get("metadata", {}).get("namespace", ""))
-        return await self._call("POST", resource, path, body=whole, dry_run=dry_run)
+        return await self._call("POST", resource, path, query=query, body=whole, dry_run=dry_run)
 
     async def replace(self, resource: Resource[T], body: Body) -> T:
         whole = manifest(resource, body)
@@ -165,6 +232,7 @@ class Kube:
         version: str = "",
         dry_run: bool = False,
         grace: int | None = None,
+        propagation: Literal["Background", "Foreground"] | None = None,
     ) -> bool:
         """Whether it was there. With `uid` or `version`, an object with another raises Conflict."""
         wanted = {"uid": uid or None, "resourceVersion": version or None}
@@ -172,6 +240,7 @@ class Kube:
             "preconditions": wanted if uid or version else None,
             "dryRun": ["All"] if dry_run else None,
             "gracePeriodSeconds": grace,
+            "propagationPolicy": propagation,
         }
         path = _path(resource, namespace, name)
         try:
@@ -180,9 +249,21 @@ class Kube:
             return False
         return True
 
+    async def evict(self, pod: Metadata, *, dry_run: bool = False) -> None:
+        """Unavailable means not now, as while a disruption budget forbids it. It asks once."""
+        options = {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] if dry_run else None}
+        about = {"name": pod.name, "namespace": pod.namespace}
+        body = manifest(_EVICTIONS, {"metadata": about, "deleteOptions": options})
+        path = _path(PODS, pod.namespace, pod.name, "eviction")
+        await self._call("POST", _EVICTIONS, path, body=body, dry_run=dry_run, retry=False)
+
     async def read(self, path: str, model: type[T]) -> T:
         """A path that does not name an object, such as `/version`."""
         return await self._call("GET", Resource(path, "", "", model), path)
+
+    async def log(self, pod: Metadata, query: Mapping[str, str]) -> bytes:
+        path = _path(PODS, pod.namespace, pod.name, "log")
+        return await self._call("GET", PODS.read_as(bytes), path, query=query)
 
     async def watch(
         self,
@@ -194,7 +275,7 @@ class Kube:
         fields: str = "",
     ) -> AsyncIterator[WatchEvent]:
         """Changes after `version`, for some minutes. `Informer` is the usual way to use this."""
-        seconds = random.randint(300, 600)
+        seconds = self.watch_seconds or random.randint(300, 600)
         query = {
             "watch": "true",
             "allowWatchBookmarks": "true",
@@ -207,7 +288,7 @@ class Kube:
         while True:
             await retries.wait()
             async with self._connection.request(
-                "GET", path, query=query, timeout=seconds + _TIMEOUT
+                "GET", path, query=query, timeout=seconds + min(seconds, _TIMEOUT)
             ) as response:
                 API_REQUESTS.labels("WATCH", resource.plural, response.status).inc()
                 if not response.ok:
@@ -240,6 +321,7 @@ class Kube:
         body: object = None,
         style: str = "",
         dry_run: bool = False,
+        retry: bool = True,
     ) -> T:
         retries = self._retries(resource)
         while True:
@@ -260,10 +342,12 @@ class Kube:
                         code, answer = response.status, await response.read()
                 finally:
                     API_REQUESTS.labels(method, resource.plural, code).inc()
-                if not retries.wanted(response):
+                if not retry or not retries.wanted(response):
                     break
         if code >= 300:
             raise _error(resource, code, answer)
+        if resource.model is bytes:
+            return cast(T, answer)
         try:
             return decode(answer, resource.model)
         except msgspec.DecodeError as error:

@@ -1,6 +1,9 @@
 """Talking HTTP to the API server."""
 
 import asyncio
+import os
+import re
+import ssl
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -69,8 +72,7 @@ class Connection:
                     await self._renew(to)
                 yield response
         except (aiohttp.ClientError, TimeoutError) as error:
-            cause = explain(getattr(error, "os_error", error))
-            cause = "it did not answer in time" if isinstance(error, TimeoutError) else cause
+            cause = _cause(error)
             raise Unavailable(f"cannot reach the API server at {to.server}: {cause}") from error
 
     async def _renew(self, stale: credentials.Credentials) -> None:
@@ -81,3 +83,20 @@ class Connection:
                     self._credentials = await credentials.load(*self._source)
                 except Problem as error:
                     raise Forbidden(str(error), 401) from error
+
+
+def _cause(error: Exception) -> str:
+    """In words, without the names of aiohttp's classes and of asyncio's calls."""
+    match getattr(error, "os_error", error):
+        case TimeoutError():
+            return "it did not answer in time"
+        case ConnectionError(errno=int(number)):
+            return os.strerror(number).lower()
+        case aiohttp.ServerDisconnectedError() | aiohttp.ClientPayloadError() | ConnectionError():
+            return "it closed the connection"
+        case ssl.SSLError() as failure:
+            return re.sub(r"^\[SSL.*?\] | \(_ssl\.c:\d+\)$", "", explain(failure))
+        case OSError(errno=int(number)) if number > 0:
+            return os.strerror(number).lower()
+        case other:
+            return explain(other)

@@ -1,5 +1,6 @@
 """Where the API server is, and who we are to it."""
 
+import base64
 import math
 import os
 import ssl
@@ -12,17 +13,18 @@ from urllib.parse import quote
 
 from dra.base.errors import Problem, explain
 from dra.kube.proxies import proxy_for
-from dra.kube.tls import like_kubectl
+from dra.kube.tls import like_kubectl, of_kubeconfig
 
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _TOKEN_SECONDS = 60  # the kubelet replaces the token long before it runs out
+_Headers = Callable[[], Awaitable[Mapping[str, str]]]
 
 
 @dataclass(frozen=True)
 class Credentials:
     server: str
     tls: ssl.SSLContext
-    headers: Callable[[], Awaitable[Mapping[str, str]]]
+    headers: _Headers
     namespace: str
     proxy: str | None = None
     server_name: str | None = None
@@ -33,12 +35,9 @@ class Credentials:
 
 
 async def load(kubeconfig: str | None, context: str | None) -> Credentials:
-    default = Path("~/.kube/config").expanduser()
-    source = kubeconfig or os.environ.get("KUBECONFIG") or (default.exists() and str(default))
+    source, files = _kubeconfigs(kubeconfig)
     if not source and "KUBERNETES_SERVICE_HOST" not in os.environ:
         raise Problem("no cluster is configured; set KUBECONFIG or pass --kubeconfig")
-    named = (Path(part).expanduser() for part in (source or "").split(":") if part)
-    files = [file for file in named if file.exists()]
     if source and not files:
         raise Problem(f"the kubeconfig {source} does not exist; check KUBECONFIG or --kubeconfig")
     try:
@@ -48,12 +47,30 @@ async def load(kubeconfig: str | None, context: str | None) -> Credentials:
         raise Problem(f"cannot use {source or 'the service account'}: {cause}") from error
 
 
-async def _from_kubeconfig(files: Sequence[Path], context: str | None) -> Credentials:
-    # Imported here because it takes 20 MiB, which a pod on every node would pay for nothing.
-    from kubernetes.aio import config
-    from kubernetes.aio.client import Configuration
-    from kubernetes.aio.client.rest import RESTClientObject
+def default_namespace() -> str:
+    """The one that kubectl would use, found with no login and no cluster."""
+    from dra.kube import kubeconfig
 
+    source, files = _kubeconfigs(None)
+    try:
+        if files:
+            return kubeconfig.select(files, None).namespace
+    except Exception as error:
+        cause = " ".join(str(error).split())
+        raise Problem(f"cannot read the namespace from {source}: {cause}; or give -n") from error
+    own = _SERVICE_ACCOUNT / "namespace"
+    return own.read_text().strip() if own.exists() else "default"
+
+
+def _kubeconfigs(given: str | None) -> tuple[str, list[Path]]:
+    """As they were named, and those of them that exist."""
+    default = Path("~/.kube/config").expanduser()
+    source = given or os.environ.get("KUBECONFIG") or (str(default) if default.exists() else "")
+    named = (Path(part).expanduser() for part in source.split(":") if part)
+    return source, [file for file in named if file.exists()]
+
+
+async def _from_kubeconfig(files: Sequence[Path], context: str | None) -> Credentials:
     from dra.kube import exec_plugin, kubeconfig
 
     chosen = kubeconfig.select(files, context)
@@ -68,10 +85,44 @@ async def _from_kubeconfig(files: Sequence[Path], context: str | None) -> Creden
         user |= login.user
         if login.expiration_timestamp:
             expires = login.expiration_timestamp.timestamp()
+    server = str(chosen.cluster["server"]).rstrip("/")
+    is_secure = server.startswith("https")
+    return Credentials(
+        server=server,
+        tls=of_kubeconfig(chosen.cluster, user) if is_secure else of_kubeconfig({}, {}),
+        headers=await _of_provider(server, user) if "auth-provider" in user else _of_user(user),
+        namespace=chosen.namespace,
+        proxy=proxy_for(server, chosen.cluster.get("proxy-url")),
+        server_name=chosen.cluster.get("tls-server-name") if is_secure else None,
+        impersonation=_impersonation(user),
+        expires=expires,
+    )
+
+
+def _of_user(user: Mapping[str, Any]) -> _Headers:
+    found = {}
+    token = user.get("token") or ("tokenFile" in user and Path(user["tokenFile"]).read_text())
+    if token:
+        found["Authorization"] = f"Bearer {token}".strip()
+    elif "username" in user and "password" in user:
+        pair = f"{user['username']}:{user['password']}"
+        found["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
+
+    async def headers() -> Mapping[str, str]:
+        return found
+
+    return headers
+
+
+async def _of_provider(server: str, user: Mapping[str, Any]) -> _Headers:
+    # Imported here because it takes 20 MiB, and few kubeconfigs still have an auth provider.
+    from kubernetes.aio import config
+    from kubernetes.aio.client import Configuration
+
     document = {
         "current-context": "chosen",
         "contexts": [{"name": "chosen", "context": {"cluster": "chosen", "user": "chosen"}}],
-        "clusters": [{"name": "chosen", "cluster": chosen.cluster}],
+        "clusters": [{"name": "chosen", "cluster": {"server": server}}],
         "users": [{"name": "chosen", "user": user}],
     }
     settings = Configuration()
@@ -81,17 +132,7 @@ async def _from_kubeconfig(files: Sequence[Path], context: str | None) -> Creden
         found = (await settings.auth_settings()).values()
         return {entry["key"]: entry["value"].strip() for entry in found if entry["value"]}
 
-    server = str(settings.host).rstrip("/")
-    return Credentials(
-        server=server,
-        tls=like_kubectl(RESTClientObject(settings).ssl_context),
-        headers=headers,
-        namespace=chosen.namespace,
-        proxy=proxy_for(server, chosen.cluster.get("proxy-url")),
-        server_name=settings.tls_server_name if server.startswith("https") else None,
-        impersonation=_impersonation(user),
-        expires=expires,
-    )
+    return headers
 
 
 def _impersonation(user: Mapping[str, Any]) -> list[tuple[str, str]]:

@@ -83,8 +83,11 @@ def _compile(expression: str) -> Any:
     try:
         return cel_library.environment().compile(_DOMAIN.sub(with_default, expression))
     except RuntimeError as error:
-        cause = re.sub(r"^.*?<input>:\d+:\d+: | \(in container.*", "", str(error).split("\n")[0])
-        return Failure(cause, ours=True)
+        message = str(error)
+    except UnicodeDecodeError as error:  # the library's message quotes half of a character
+        message = error.object.decode(errors="replace")
+    cause = re.sub(r"^.*?<input>:\d+:\d+: | \(in container.*", "", message.split("\n")[0])
+    return Failure(cause, ours=True)
 
 
 def read(driver: str, device: SliceDevice, part: str, name: str) -> object:

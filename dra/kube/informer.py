@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Generic, NoReturn, TypeVar
 
-from dra.base.tasks import Backoff, Signal
+from dra.base.tasks import Backoff, Signal, in_turns
 from dra.kube.client import Kube
 from dra.kube.decoding import Unreadable, decode, decode_object
 from dra.kube.errors import ApiError, Expired
@@ -14,29 +14,39 @@ from dra.kube.objects import Object, Resource
 log = logging.getLogger(__name__)
 T = TypeVar("T", bound=Object)
 
+_SHORTEST_WATCH = 2
+"""Seconds. A watch that lasted longer and ended cleanly was no failure."""
+
 
 class Index(Generic[T]):
     """An informer's items by some values of theirs, such as the name of their node."""
 
     def __init__(self, values_of: Callable[[T], Iterable[str]]) -> None:
         self._values_of = values_of
-        self._items: dict[str, dict[str, T]] = {}
+        self._items: dict[str, T | dict[str, T]] = {}
+        """Several are held by their keys. Most values have one, which is spared the dict."""
 
     def __getitem__(self, value: str) -> list[T]:
         """A copy, so the caller may await while it goes through them."""
-        return list(self._items.get(value, {}).values())
+        found = self._items.get(value, {})
+        return list(found.values()) if isinstance(found, dict) else [found]
 
     def has(self, value: str) -> bool:
         return value in self._items
 
     def update(self, key: str, old: T | None, new: T | None) -> None:
         for value in set(self._values_of(old)) if old else ():
-            del self._items[value][key]
-            if not self._items[value]:
+            if isinstance(found := self._items[value], dict) and len(found) > 1:
+                del found[key]
+            else:
                 del self._items[value]
-        if new:
-            for value in self._values_of(new):
-                self._items.setdefault(value, {})[key] = new
+        if not new:
+            return
+        for value in dict.fromkeys(self._values_of(new)):
+            if isinstance(first := self._items.setdefault(value, new), dict):
+                first[key] = new
+            elif first is not new:
+                self._items[value] = {first.metadata.key: first, key: new}
 
 
 class Informer(Signal, Generic[T]):
@@ -96,6 +106,8 @@ class Informer(Signal, Generic[T]):
                 if not self._version:
                     await self._list()
                 await self._follow()
+                if time.monotonic() - started > _SHORTEST_WATCH:
+                    backoff.reset()
             except Expired:
                 self._version = ""
             except ApiError as error:
@@ -120,7 +132,7 @@ class Informer(Signal, Generic[T]):
         known = self.items.get(key) or self.unreadable.get(key)
         if not known or _version(known) < _version(item):
             self.unreadable.pop(key, None)
-            old, self.items[key] = self.items.get(key), item
+            old, self.items[key] = self.items.get(key), self._kept(item)
             self._changed({key: old})
 
     def forget(self, item: T | Unreadable) -> None:
@@ -132,28 +144,44 @@ class Informer(Signal, Generic[T]):
             self._changed({key: self.items.pop(key, None)})
 
     async def _list(self) -> None:
+        """Other tasks run while a long list is taken in, and see it arrive as they would events."""
         at_start = dict(self.items)
-        items, self._version = await self._kube.snapshot(self._resource, **self._scope)
-        before, self.items = self.items, {item.metadata.key: item for item in items}
-        for key, item in before.items():
-            # A write of our own, made while the list was on its way, is newer than the list.
-            if item is not at_start.get(key) and _version(item) > int(self._version):
-                self.items[key] = item
-        unread, self.unreadable = self.unreadable, items.unreadable
+        listing, version = await self._kube.snapshot(self._resource, keep=self._kept, **self._scope)
+
+        def is_newer(key: str) -> bool:
+            """A write of our own, made while the list was on its way, is newer than the list."""
+            item = self.items.get(key)
+            return bool(item and item is not at_start.get(key) and _version(item) > int(version))
+
+        listed = set()
+        async for some in in_turns(listing):
+            replaced: dict[str, T | None] = {}
+            for item in some:
+                listed.add(key := item.metadata.key)
+                if (old := self.items.get(key)) != item and not is_newer(key):
+                    self.unreadable.pop(key, None)
+                    replaced[key], self.items[key] = old, item
+            self._tell(replaced)
+        # Nothing is gone until all of the list is in.
+        gone = [key for key in self.items if key not in listed and not is_newer(key)]
+        before: dict[str, T | None] = {key: self.items.pop(key) for key in gone}
+        unread, self.unreadable = self.unreadable, listing.unreadable
         for key in self.unreadable.keys() - unread.keys():
             log.warning("%s", self.unreadable[key])
+        for key in (*unread, *self.unreadable):
+            if unread.get(key) != self.unreadable.get(key):
+                before.setdefault(key, self.items.get(key))
         if self.error:
             log.info("watching %s again", self._resource.plural)
-        self.synced, self.error = True, None
-        self._changed(
-            {
-                key: before.get(key)
-                for key in (*before, *self.items, *unread, *self.unreadable)
-                if before.get(key) != self.items.get(key)
-                or unread.get(key) != self.unreadable.get(key)
-            }
-        )
+        self._version, self.synced, self.error = version, True, None
+        self._changed(before)
         self.listed.fire()
+
+    def _kept(self, item: T) -> T:
+        """The copy that is held already if it is the same, so that a new list takes no memory."""
+        if (known := self.items.get(item.metadata.key)) and known == item:
+            return known
+        return self._kube.compactor(item) if self._kube.compactor else item
 
     async def _follow(self) -> None:
         async for event in self._kube.watch(self._resource, version=self._version, **self._scope):
@@ -179,6 +207,10 @@ class Informer(Signal, Generic[T]):
         self._changed({key: self.items.pop(key, None)})
 
     def _changed(self, before: dict[str, T | None]) -> None:
+        self._tell(before)
+        self.fire()
+
+    def _tell(self, before: dict[str, T | None]) -> None:
         for index in self._indexes:
             for key, old in before.items():
                 index.update(key, old, self.items.get(key))
@@ -186,7 +218,6 @@ class Informer(Signal, Generic[T]):
             self._on_change(key)
             for handler in self._handlers:
                 handler(key, old, self.items.get(key))
-        self.fire()
 
 
 def _version(item: Object | Unreadable) -> int:

@@ -18,7 +18,7 @@ _LISTS = ("cluster", "user", "context")
 
 @dataclass(frozen=True)
 class Selection:
-    """The two entries pass on to the official client, with their paths made absolute."""
+    """The two entries are as they were written, but for their paths, which are absolute."""
 
     cluster: dict[str, Any]
     user: dict[str, Any]

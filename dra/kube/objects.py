@@ -4,6 +4,7 @@ A struct holds only the fields in use and drops the rest, so change an object th
 with `patch` or `apply`, never with `replace`.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -66,6 +67,25 @@ class Resource(Generic[T]):
         return Resource(self.api_version, self.kind, self.plural, model)
 
 
+class BareCondition(Struct, frozen=True):
+    """For a cache of many objects, where the words and the times would only take memory."""
+
+    type: str
+    status: str = ""
+
+
+class Condition(BareCondition, frozen=True):
+    reason: str = ""
+    message: str = ""
+    last_transition_time: str | None = None
+    observed_generation: int = 0
+
+
+def readiness(conditions: Iterable[BareCondition]) -> bool | None:
+    """None until the condition Ready has been reported."""
+    return next((each.status == "True" for each in conditions if each.type == "Ready"), None)
+
+
 class Requirement(Struct, frozen=True):
     key: str
     operator: str
@@ -110,6 +130,26 @@ class NodeStatus(Struct, frozen=True):
 class Node(Object, frozen=True):
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
+
+
+class _Conditions(Struct, frozen=True):
+    conditions: tuple[BareCondition, ...] = ()
+
+
+class WatchedNode(Object, frozen=True):
+    """What a controller keeps of each Node."""
+
+    spec: NodeSpec = NodeSpec()
+    status: _Conditions = _Conditions()
+
+    @property
+    def ready(self) -> bool | None:
+        """None until its kubelet has reported."""
+        return readiness(self.status.conditions)
+
+    @property
+    def takes_pods(self) -> bool:
+        return not self.spec.unschedulable and self.ready is not False
 
 
 class ConfigMap(Object, frozen=True):
@@ -158,5 +198,6 @@ class Pod(Object, frozen=True):
 
 
 NODES = Resource("v1", "Node", "nodes", Node)
+NAMESPACES = Resource("v1", "Namespace", "namespaces", Object)
 CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps", ConfigMap)
 PODS = Resource("v1", "Pod", "pods", Pod)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from msgspec import field
 from msgspec.structs import force_setattr
 
+from dra.kube.objects import Condition as Condition
 from dra.kube.objects import NodeSelector, Object, Pod, Resource, Struct, Taint, Toleration
 
 _Bool = bool
@@ -203,14 +204,6 @@ class Consumer(Struct, frozen=True):
     def covers(self, pod_uid: str, pod_group: str) -> bool:
         """From Kubernetes 1.36, one entry for a PodGroup stands for all of its pods."""
         return self.uid == pod_uid or (self.is_pod_group and self.name == pod_group)
-
-
-class Condition(Struct, frozen=True):
-    type: str
-    status: str
-    reason: str
-    message: str
-    last_transition_time: str
 
 
 class NetworkData(Struct, frozen=True):

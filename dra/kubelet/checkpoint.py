@@ -27,6 +27,7 @@ class NotedClaim(msgspec.Struct, rename="pascal"):
     claim_name: str
     namespace: str
     driver_state: dict[str, _DriverState]
+    pod_uids: dict[str, msgspec.Raw] | None = msgspec.field(default=None, name="PodUIDs")
 
     def is_prepared_by(self, driver: str) -> bool:
         return driver in self.driver_state and bool(self.driver_state[driver].devices)

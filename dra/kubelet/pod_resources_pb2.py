@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x64ra/kubelet/pod_resources.proto\x12\x02v1\"\x15\n\x13PodResourcesRequest\"=\n\x14\x41llocatableResources\x12%\n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x14.v1.ContainerDevices\";\n\x10PodResourcesList\x12\'\n\rpod_resources\x18\x01 \x03(\x0b\x32\x10.v1.PodResources\":\n\x0cPodResources\x12*\n\ncontainers\x18\x03 \x03(\x0b\x32\x16.v1.ContainerResources\";\n\x12\x43ontainerResources\x12%\n\x07\x64\x65vices\x18\x02 \x03(\x0b\x32\x14.v1.ContainerDevices\"=\n\x10\x43ontainerDevices\x12\x15\n\rresource_name\x18\x01 \x01(\t\x12\x12\n\ndevice_ids\x18\x02 \x03(\t2\x99\x01\n\x12PodResourcesLister\x12L\n\x17GetAllocatableResources\x12\x17.v1.PodResourcesRequest\x1a\x18.v1.AllocatableResources\x12\x35\n\x04List\x12\x17.v1.PodResourcesRequest\x1a\x14.v1.PodResourcesListb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x64ra/kubelet/pod_resources.proto\x12\x02v1\"\x15\n\x13PodResourcesRequest\"=\n\x14\x41llocatableResources\x12%\n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x14.v1.ContainerDevices\";\n\x10PodResourcesList\x12\'\n\rpod_resources\x18\x01 \x03(\x0b\x32\x10.v1.PodResources\"[\n\x0cPodResources\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12*\n\ncontainers\x18\x03 \x03(\x0b\x32\x16.v1.ContainerResources\"k\n\x12\x43ontainerResources\x12%\n\x07\x64\x65vices\x18\x02 \x03(\x0b\x32\x14.v1.ContainerDevices\x12.\n\x11\x64ynamic_resources\x18\x05 \x03(\x0b\x32\x13.v1.DynamicResource\"%\n\x0f\x44ynamicResource\x12\x12\n\nclaim_name\x18\x02 \x01(\t\"=\n\x10\x43ontainerDevices\x12\x15\n\rresource_name\x18\x01 \x01(\t\x12\x12\n\ndevice_ids\x18\x02 \x03(\t2\x99\x01\n\x12PodResourcesLister\x12L\n\x17GetAllocatableResources\x12\x17.v1.PodResourcesRequest\x1a\x18.v1.AllocatableResources\x12\x35\n\x04List\x12\x17.v1.PodResourcesRequest\x1a\x14.v1.PodResourcesListb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,11 +38,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PODRESOURCESLIST']._serialized_start=125
   _globals['_PODRESOURCESLIST']._serialized_end=184
   _globals['_PODRESOURCES']._serialized_start=186
-  _globals['_PODRESOURCES']._serialized_end=244
-  _globals['_CONTAINERRESOURCES']._serialized_start=246
-  _globals['_CONTAINERRESOURCES']._serialized_end=305
-  _globals['_CONTAINERDEVICES']._serialized_start=307
-  _globals['_CONTAINERDEVICES']._serialized_end=368
-  _globals['_PODRESOURCESLISTER']._serialized_start=371
-  _globals['_PODRESOURCESLISTER']._serialized_end=524
+  _globals['_PODRESOURCES']._serialized_end=277
+  _globals['_CONTAINERRESOURCES']._serialized_start=279
+  _globals['_CONTAINERRESOURCES']._serialized_end=386
+  _globals['_DYNAMICRESOURCE']._serialized_start=388
+  _globals['_DYNAMICRESOURCE']._serialized_end=425
+  _globals['_CONTAINERDEVICES']._serialized_start=427
+  _globals['_CONTAINERDEVICES']._serialized_end=488
+  _globals['_PODRESOURCESLISTER']._serialized_start=491
+  _globals['_PODRESOURCESLISTER']._serialized_end=644
 # @@protoc_insertion_point(module_scope)

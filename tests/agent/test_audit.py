@@ -1,8 +1,10 @@
 import pytest
 
-from agent.audit import abandoned, overbooked
+from agent.audit import abandoned, overbooked, still_offered
+from cni.driver import NetworkDriver
 from dra.claim import Allocation, Claim
-from dra.kube.resources import DeviceCapacity, SliceDevice
+from dra.kube.resources import Attribute, DeviceCapacity, SliceDevice
+from dra.slices import CORDONED
 
 DEVICES = {("n/nic", "eth1"): SliceDevice("eth1", capacity={"bandwidth": DeviceCapacity("1G")})}
 
@@ -34,3 +36,20 @@ def test_a_record_is_abandoned_if_its_claim_is_gone_or_has_other_devices():
     gone, moved = abandoned(held, {"kept": claim("kept"), "moved": claim("moved", device="eth2")})
     assert "web/gone" in gone
     assert "web/moved is in the ledger with other devices" in moved
+
+
+def test_only_its_own_driver_exempts_a_device_from_the_sum():
+    sticky = SliceDevice(
+        "eth1", {"sticky": Attribute(bool=True)}, {"bandwidth": DeviceCapacity("1G")}
+    )
+    asked = [claim("a", 600), claim("b", 600)], [], {("n/nic", "eth1"): sticky}
+    assert len(list(overbooked(*asked))) == 1
+    assert list(overbooked(*asked, NetworkDriver.audits_capacity)) == []
+
+
+def test_a_cordoned_device_must_be_tainted_or_in_no_slice():
+    cordoned = [("net", "nic", "eth1")]
+    for fine in ({}, {("n/nic", "eth1"): SliceDevice("eth1", taints=(CORDONED,))}):
+        assert list(still_offered("n", "net", cordoned, fine)) == []
+    (fault,) = still_offered("n", "net", cordoned, DEVICES)
+    assert fault == "n/nic/eth1 is cordoned, but its slice still offers it"

@@ -130,6 +130,11 @@ def test_any_config_is_read_or_refused_by_name(document):
         assert message.startswith("file: ")
 
 
+def test_each_driver_is_registered_with_its_own_name_and_config():
+    drivers = [(driver.name, driver.config_type) for driver in registry.chosen(None)]
+    assert drivers == [(entry.name, entry.config_type) for entry in registry.DRIVERS.values()]
+
+
 def test_a_misspelt_driver_gets_a_suggestion():
     assert [driver.name for driver in registry.chosen("GPU")] == ["gpu.drayard.io"]
     with pytest.raises(Invalid, match="did you mean 'storage'"):

@@ -40,11 +40,10 @@ class Rig:
         self.socket.parent.mkdir(parents=True)
         self.advertised = Latest(Advertised())
 
-    def new_driver(self, *devices, host=None, node=None, found=None):
+    def new_driver(self, *devices, host=None, node=None, found=None, **more):
         events = Events(self.kube, component="test")
-        driver = ToyDriver(
-            Context(self.node, host or Host(), self.folders, self.kube, events, node, Latest(found))
-        )
+        lent = (host or Host(), self.folders, self.kube, events, node, Latest(found))
+        driver = ToyDriver(Context(self.node, *lent, **more))
         driver.ledger.load()
         driver.inventory.set(Inventory(devices))
         return driver
@@ -53,7 +52,7 @@ class Rig:
     async def running(self, *devices, registered=True, found=None):
         found = found or await features.probe(self.kube, driver=ToyDriver.name, node=self.node)
         node = OwnNode(self.kube, self.node)
-        driver = self.new_driver(*devices, node=node.latest, found=found)
+        driver = self.new_driver(*devices, node=node.latest, found=found, cordons=node.cordons)
         plugin = Plugin(driver, node=node, advertised=self.advertised)
         tasks = [asyncio.create_task(node.run()), asyncio.create_task(plugin.run())]
         try:

@@ -54,6 +54,29 @@ async def test_each_bad_claim_fails_alone_with_its_cause(rig):
     assert all(good.uid in name for name in rig.leftovers())
 
 
+async def test_each_plan_sees_the_calls_claims_in_order_and_each_is_read_once(rig, monkeypatch):
+    claims, seen, read = [await rig.claim(device) for device in "cab"], [], []
+    async with rig.running() as plugin:
+        driver, get = plugin.driver, plugin.driver.context.kube.get
+
+        async def first_is_slowest(resource, name, **keys):
+            if name == claims[0].name:
+                await until(lambda: len(read) == 2)
+            found = await get(resource, name, **keys)
+            read.append(name)
+            return found
+
+        def plan_in_batch(claim, previous, batch):
+            seen.append([peer.uid for peer in batch])
+            return driver.plan(claim, previous)
+
+        monkeypatch.setattr(driver.context.kube, "get", first_is_slowest)
+        monkeypatch.setattr(driver, "plan_in_batch", plan_in_batch)
+        assert [answer.error for answer in await rig.prepare(*claims)] == [""] * 3
+    assert seen == [[claim.uid for claim in claims]] * 3
+    assert sorted(read) == sorted(claim.name for claim in claims)
+
+
 async def test_of_two_claims_on_one_whole_device_one_is_refused_while_shares_coexist(rig):
     both = [await rig.claim("a"), await rig.claim("a")]
     sharers = [await rig.claim(share("b")), await rig.claim(share("b"))]

@@ -40,9 +40,11 @@ def test_an_amount_that_is_surely_a_slip_is_refused(text, cause):
 
 
 def test_people_see_a_rounded_amount():
-    assert quantity.rounded(4290772992, binary=True) == "4Gi"
+    assert quantity.rounded(8188 << 20, binary=True) == "7.99Gi"
+    assert quantity.rounded(8188 << 20, binary=True, up=True) == "8Gi"
     assert quantity.rounded(1_250_000) == "1.25M"
     assert quantity.rounded(0) == "0"
+    assert quantity.rounded(10**40 - 1) == "9" * 22 + ".99E"
 
 
 def test_a_unit_may_be_spelt_as_people_do_unless_that_is_ambiguous():
@@ -50,3 +52,9 @@ def test_a_unit_may_be_spelt_as_people_do_unless_that_is_ambiguous():
     assert {Quantity.parse(text) for text in ("1gi", "1 Gi", "1024Mi")} == {1 << 30}
     with pytest.raises(Invalid, match="'1GB' is not a quantity"):
         BitsPerSecond.parse("1GB")
+
+
+@given(st.integers(0, 2**63), st.booleans())
+def test_what_is_shown_fits_and_what_is_said_to_be_needed_is_enough(value, binary):
+    down, up = (quantity.rounded(value, binary=binary, up=up) for up in (False, True))
+    assert value * 0.99 <= quantity.exact(down) <= value <= quantity.exact(up) <= value * 1.01

@@ -1,5 +1,6 @@
 import os
 import select
+import socket
 import subprocess
 import sys
 from contextlib import aclosing
@@ -36,13 +37,17 @@ def test_the_nvml_probe_ends_with_its_parent_even_inside_a_call_that_hangs(tmp_p
     machine = Machine(tmp_path)
     machine.nvidia(1, all="!hang")
     library = machine.root / "usr/lib64/libnvidia-ml.so.1"
-    with subprocess.Popen(
-        [sys.executable, "-m", "gpu.nvml.probe", library, "1", bus(1)],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env={**os.environ, "NVML_STUB": str(machine.nvml)},
-    ) as probe:
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with (
+        theirs,
+        subprocess.Popen(
+            [sys.executable, "-m", "gpu.nvml.probe", library, "1", bus(1)],
+            stdin=theirs,
+            stdout=subprocess.PIPE,
+            env={**os.environ, "NVML_STUB": str(machine.nvml)},
+        ) as probe,
+    ):
         assert select.select([probe.stdout], [], [], 120)[0]
         assert bus(1) in probe.stdout.readline().decode()
-        probe.stdin.close()
+        ours.close()
         assert probe.wait(120) == 0

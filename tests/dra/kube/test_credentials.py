@@ -99,6 +99,48 @@ async def test_another_authoritys_or_another_hosts_certificate_is_refused(
             await sent(kubeconfig(tmp_path, cluster))
 
 
+@pytest.mark.parametrize("inline", [False, True])
+async def test_a_client_certificate_is_shown_to_a_server_that_is_not_checked(tmp_path, inline):
+    authority = certificate("cluster")
+    leaf, key = certificate("jo", authority, address="127.0.0.1")
+    secret = key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    user = {}
+    for name, pem in (("client-certificate", leaf.public_bytes(PEM)), ("client-key", secret)):
+        (tmp_path / name).write_bytes(pem)
+        user |= {f"{name}-data": base64.b64encode(pem).decode()} if inline else {name: name}
+    tls = server_context(tmp_path, authority)
+    tls.verify_mode = ssl.CERT_REQUIRED
+    tls.load_verify_locations(cadata=authority[0].public_bytes(PEM).decode())
+    async with serving(echo, tls) as port:
+        cluster = {"server": f"https://127.0.0.1:{port}", "insecure-skip-tls-verify": True}
+        assert "authorization" not in dict(await sent(kubeconfig(tmp_path, cluster, user)))
+        with pytest.raises(Unavailable):
+            await sent(kubeconfig(tmp_path, cluster))
+
+
+async def test_an_empty_authority_is_refused_and_does_not_stand_for_the_systems(tmp_path):
+    (tmp_path / "ca.crt").touch()
+    cluster = {"server": "https://127.0.0.1", "certificate-authority": "ca.crt"}
+    with pytest.raises(Problem, match="its certificate-authority is empty"):
+        await credentials.load(kubeconfig(tmp_path, cluster), None)
+
+
+@pytest.mark.parametrize(
+    ("user", "header"),
+    [
+        ({"tokenFile": "token", "token": "older"}, "Bearer newer"),
+        ({"tokenFile": "missing", "token": "older"}, "Bearer older"),
+        ({"username": "jo", "password": "pw"}, "Basic am86cHc="),
+        ({"auth-provider": {"name": "oidc", "config": {"id-token": "a.e30.c"}}}, "Bearer a.e30.c"),
+    ],
+)
+async def test_each_kind_of_user_is_named_to_the_server(tmp_path, user, header):
+    (tmp_path / "token").write_text("newer\n")
+    async with serving(echo) as port:
+        path = kubeconfig(tmp_path, {"server": f"http://127.0.0.1:{port}"}, user)
+        assert ("authorization", header) in await sent(path)
+
+
 async def test_the_first_file_with_a_current_context_wins_and_empty_ones_are_skipped(tmp_path):
     (tmp_path / "empty").touch()
     (tmp_path / "later").write_text("current-context: production")

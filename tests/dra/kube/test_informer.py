@@ -1,7 +1,9 @@
 import asyncio
 
 import pytest
+from aiohttp import web
 
+from dra.kube.compaction import Compactor
 from dra.kube.errors import ApiError
 from dra.kube.informer import Informer
 from dra.kube.objects import CONFIG_MAPS, ConfigMap, Metadata
@@ -113,3 +115,57 @@ async def test_a_list_keeps_a_write_made_meanwhile_and_drops_what_a_restore_undi
         await until(lambda: len(seen) > 1)
         task.cancel()
     assert set(informer.items) == {"old", "ours"}
+
+
+async def test_other_tasks_run_amid_a_long_list_and_see_nothing_gone_until_its_end(tmp_path):
+    many = [config_map(f"map{number}", 2) for number in range(300)]
+    answers = (
+        listing(1, config_map("old", 1)),
+        events(("ERROR", {"code": 410, "message": "too old resource version"})),
+        listing(9, *many),
+    )
+    async with scripted(tmp_path, *answers) as (kube, _):
+        informer = Informer(kube, CONFIG_MAPS)
+        everything = informer.add_index(lambda item: [""])
+        task, sizes = asyncio.create_task(informer.run()), set()
+        await until(lambda: informer.synced)
+        async with asyncio.timeout(30):
+            while not informer.lacks("old"):
+                assert everything[""] == list(informer.items.values())
+                sizes.add(len(informer.items))
+                if len(informer.items) > 1:  # the answer to a write of something deleted since
+                    informer.note(ConfigMap(Metadata("deleted", resource_version="8")))
+                await asyncio.sleep(0)
+        task.cancel()
+    assert len(sizes) > 3
+    assert set(informer.items) == {body["metadata"]["name"] for body in many}
+
+
+async def test_lists_and_events_share_their_parts_and_a_new_list_copies_nothing(tmp_path):
+    first, second = (config_map(name, 2, data={"colour": "red"}) for name in "ab")
+    answers = (
+        listing(1, first),
+        events(("ADDED", second), ("ERROR", {"code": 410, "message": "too old resource version"})),
+        listing(9, first, second),
+    )
+    told = []
+    async with scripted(tmp_path, *answers) as (kube, seen):
+        kube.compactor = Compactor()
+        informer = Informer(kube, CONFIG_MAPS)
+        informer.add_handler(lambda key, old, new: told.append(new))
+        task = asyncio.create_task(informer.run())
+        await until(lambda: len(seen) > len(answers))
+        task.cancel()
+    assert list(map(id, told)) == list(map(id, informer.items.values()))
+    assert told[0].data is told[1].data
+
+
+@pytest.mark.parametrize(("size", "limit"), [(1, 1000), (10_000, 103), (100_000, 20)])
+async def test_a_page_has_fewer_objects_the_larger_they_are(tmp_path, size, limit):
+    page = {
+        "metadata": {"resourceVersion": "1", "continue": "next"},
+        "items": [config_map("a", 1, data={"text": "x" * size})],
+    }
+    async with scripted(tmp_path, web.json_response(page), listing(1)) as (kube, seen):
+        await kube.list(CONFIG_MAPS)
+    assert seen[1][1]["limit"] == str(limit)
