@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator, Sequence
 
 from cni import DRIVER
-from cni.attach import best_effort, routes, shaping, vf_settings, vfs, vlans
+from cni.attach import best_effort, job_files, routes, shaping, vf_settings, vfs, vlans
 from cni.attach.plugin_calls import run_check
-from cni.claims import settings
+from cni.claims import conflicts, settings
 from cni.config import Config
 from cni.discovery import namespaces, scan
 from cni.invoke.plugins import Plugins
@@ -29,15 +29,7 @@ async def faults(site: Site, config: Config, held: Sequence[Record[Plan]]) -> As
     journal = Journal(host, folders)
     journal.load()
     entries = journal.entries
-    for uid in sorted(journal.damaged):
-        yield f"the journal entry of claim {uid} cannot be read"
-    for uid in sorted(entries.keys() - {record.claim.uid for record in held}):
-        yield f"claim {entries[uid].record.claim} has interfaces in the journal, but no record"
-    ungated = {record.claim.uid for record in held if not record.state.has_interfaces}
-    for uid in sorted(Specs(host, folders.cdi, DRIVER).uids() - journal.damaged - ungated):
-        if uid not in entries or not entries[uid].done:
-            yield f"claim {uid} has a CDI spec that lets containers start, but no interfaces"
-    for fault in _twice(held, journal):
+    for fault in (*_of_journal(site, held, journal), *_twice(held, journal)):
         yield fault
     async for fault in ipam_audit.faults(site, config, held, journal):
         yield fault
@@ -52,26 +44,83 @@ async def faults(site: Site, config: Config, held: Sequence[Record[Plan]]) -> As
             yield f"claim {entry.record.claim}: {fault}"
         async for fault in _of_network_status(site, entry):
             yield f"claim {entry.record.claim}: {fault}"
-    async for fault in best_effort.faults(host, (record.state for record in held), journal):
-        yield fault
-    for fault in _of_vlans(journal, host_links):
+    for found in (
+        _of_whole_pods(site, journal),
+        best_effort.faults(host, (record.state for record in held), journal),
+        _of_vfio(site, held, host_links),
+    ):
+        async for fault in found:
+            yield fault
+    for fault in _of_our_links(journal, host_links):
         yield fault
 
 
-def _of_vlans(journal: Journal, host_links: HostLinks) -> Iterator[str]:
+def _of_journal(site: Site, held: Sequence[Record[Plan]], journal: Journal) -> Iterator[str]:
+    entries = journal.entries
+    for uid in sorted(journal.damaged):
+        yield f"the journal entry of claim {uid} cannot be read"
+    for uid in sorted(entries.keys() - {record.claim.uid for record in held}):
+        yield f"claim {entries[uid].record.claim} has interfaces in the journal, but no record"
+    ungated = {record.claim.uid for record in held if not record.state.has_interfaces}
+    specs = Specs(site.host, site.folders.cdi, DRIVER)
+    for uid in sorted(specs.uids() - journal.damaged - ungated):
+        if uid not in entries or not entries[uid].done:
+            yield f"claim {uid} has a CDI spec that lets containers start, but no interfaces"
+
+
+async def _of_vfio(
+    site: Site, held: Sequence[Record[Plan]], host_links: HostLinks
+) -> AsyncIterator[str]:
+    if not site.folders.vfio_claims(DRIVER):
+        return
+    from dra.passthrough import Passthrough
+
+    passthrough = Passthrough(site.host, site.folders, DRIVER)
+    lent = {record.claim.uid: record for record in held if record.state.through_vfio}
+    for fault in passthrough.faults(lent):
+        yield fault
+    for record in (lent[uid] for uid in lent if passthrough.is_bound(uid)):
+        for attachment in record.state.through_vfio:
+            async for fault in _of_functions(site.host, Interface(attachment), host_links):
+                yield f"claim {record.claim}: {fault}"
+
+
+async def _of_whole_pods(site: Site, journal: Journal) -> AsyncIterator[str]:
+    from cni.attach import source_routing
+
+    specs = Specs(site.host, site.folders.cdi, DRIVER)
+    for uid in sorted(job_files.owners(specs) - journal.uids):
+        yield f"claim {uid} has files for NCCL and UCX, but no interfaces"
+    for sandbox in {entry.sandbox.id: entry.sandbox for entry in journal.entries.values()}.values():
+        entries = journal.attached_in(sandbox)
+        for fault in job_files.faults(specs, entries):
+            yield fault
+        if not any(entry.source_routed for entry in entries):
+            continue
+        interfaces = [interface for entry in entries for interface in entry.interfaces]
+        with namespaces.held(site.host, sandbox.netns) as netns:
+            for fault in await source_routing.faults(site.host, netns, interfaces if netns else ()):
+                yield f"the pod {sandbox}: {fault}"
+
+
+def _of_our_links(journal: Journal, host_links: HostLinks) -> Iterator[str]:
     used = {
         vlans.ours(interface.attachment)
         for entry in journal.entries.values()
         for interface in entry.interfaces
     }
     for link in host_links.links:
-        if link.is_ours and link.name not in used:
+        if link.is_ours and link.kind == "vlan" and link.name not in used:
             yield f"the VLAN link {link.name} serves no pod"
+    for link in host_links.returned_children:
+        yield f"the IPoIB child {link.name} serves no pod"
 
 
 def _twice(held: Sequence[Record[Plan]], journal: Journal) -> Iterator[str]:
     holders = defaultdict(list)
     for record in held:
+        for guid in conflicts.guids_of(record.state):
+            holders[f"the GUID {guid}"].append(str(record.claim))
         for attachment in record.state.attachments:
             taken = (
                 f"the VF {port.vf.topology.pci_address}" for port in attachment.ports if port.vf
@@ -98,7 +147,12 @@ async def _of_sandbox(
         defaults = await threads.call(lambda: list(routes.defaults()), netns=host.path(netns))
     for interface in entry.interfaces if entry.done else ():
         attachment = interface.attachment
-        if not attachment.if_name:
+        if attachment.has_rdma and attachment.needs_sandbox:
+            from cni.attach import rdma_devices
+
+            async for fault in rdma_devices.faults(host, interface, entry.sandbox.netns):
+                yield f"the pod {entry.sandbox} {fault}"
+        if not attachment.has_link:
             continue
         limits = attachment.limits
         shaped = {shaping.ifb_of(name) for name in limits if limits[name].ingress_rate}
@@ -122,7 +176,7 @@ async def _of_functions(
     host: Host, interface: Interface, host_links: HostLinks
 ) -> AsyncIterator[str]:
     attachment = interface.attachment
-    for port in (port for port in attachment.ports if port.vf):
+    for port in (port for port in attachment.ports if port.vf and not port.own_guid):
         pf, address = host_links.find(port.link.id), port.taken.topology.pci_address
         if pf and pf.hardware and address in pf.hardware.vfs:
             keys = settings.of(attachment.chain, attachment.runtime_config)

@@ -13,8 +13,10 @@ from dra.base.schema import convert
 Json = dict[str, Any]
 
 VERSIONS = ("0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0")
-BUILT_IN = frozenset({"bond", "sriov", "vxlan"})
+BUILT_IN = frozenset({"bond", "ipoib", "rdma-device", "sriov", "vfio", "vxlan"})
 """The reference plugins lack these, so the agent makes such links itself."""
+MOVERS = ("host-device", "rdma-device", "sriov", "vfio", "bond")
+"""These take what the pod has claimed away from the host."""
 NO_VETH = BUILT_IN | {"macvlan", "ipvlan", "vlan", "host-device"}
 MAX_PLUGINS = 16
 LIST_KEYS = ("cniVersion", "cniVersions", "name", "disableCheck", "disableGC")

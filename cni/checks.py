@@ -1,16 +1,18 @@
 """What `drayard doctor` asks about networks: does the node have what this driver needs?"""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 
 from cni.attach.gate import HOOK_PROGRAM
 from cni.chain import BUILT_IN
 from cni.config import Config
-from cni.discovery import readiness
+from cni.discovery import rdma, readiness, scan
 from cni.invoke.plugins import Plugins
 from dra.driver import Finding
 from dra.host.machine import Host
 from dra.nri.plugin import CURE
+
+_RDMA_MODULES = ("ib_uverbs", "rdma_ucm", "ib_umad")
 
 
 async def prerequisites(host: Host, config: Config) -> AsyncIterator[Finding]:
@@ -42,7 +44,26 @@ async def prerequisites(host: Host, config: Config) -> AsyncIterator[Finding]:
         if name not in ready.plugins and name not in BUILT_IN:
             detail = f"the config names it, but it is not in {folders}, or is not ready"
             yield Finding(f"CNI plugin {name}", "warning", detail, "install it on the node")
+    if config.allows_vfio:
+        from cni.discovery import vfio
+        from dra import passthrough
+
+        obstacles = vfio.survey(config, await scan.look(host, config))
+        for finding in passthrough.findings(host, "NICs", obstacles):
+            yield finding
+    for finding in _of_rdma(host):
+        yield finding
     for name, obstacle in ready.networks.items():
         if obstacle:
             cure = "ignore this on a node that is not meant to have the network"
             yield Finding(f"network {name}", "warning", obstacle, cure)
+
+
+def _of_rdma(host: Host) -> Iterator[Finding]:
+    if not (devices := host.list(rdma.DEVICES)):
+        return
+    mode = "exclusive" if rdma.is_exclusive(host) else "shared"
+    yield Finding("RDMA", "ok", f"the kernel is in {mode} mode, and has {', '.join(devices)}")
+    if unloaded := [name for name in _RDMA_MODULES if not host.exists(f"/sys/module/{name}")]:
+        cure = f"load {' and '.join(unloaded)} at boot"
+        yield Finding("RDMA modules", "warning", "pods lack some of their device nodes", cure)

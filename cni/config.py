@@ -12,7 +12,7 @@ from msgspec import Meta
 from cni.addresses.pool import Pool
 from cni.addresses.space import AddressSpace
 from cni.addresses.spans import Span
-from cni.chain import PLUGIN_NAME, Chain, ipam_of, parse
+from cni.chain import MOVERS, PLUGIN_NAME, Chain, ipam_of, parse
 from cni.namespace_selector import NamespaceSelector
 from cni.selection import RESOURCE_NAME
 from cni.sriov_resources import DevicePlugin, Resource
@@ -67,6 +67,9 @@ class NicRule(Section, frozen=True):
     """Whether a pod may take the whole NIC into its namespace. `false` keeps it on the host."""
     sriov: Sriov | None = None
     """Offer the NIC's SR-IOV virtual functions."""
+    vfio: bool = False
+    """Let a claim have the NIC, or with `sriov` a function, bound to vfio-pci for DPDK or a virtual
+    machine, and offer those that are bound to it already. It needs an IOMMU."""
 
     def __post_init__(self) -> None:
         if self.best_effort and (self.bandwidth or self.reserve):
@@ -101,11 +104,13 @@ class Network(Section, frozen=True, dict=True):
             raise ValueError("parent is empty, which would fit any NIC; name one, or drop the key")
         if "master" in self.chain.main:
             raise ValueError("move the config's master to `parent`, so that the NIC is protected")
-        if self.parent and self.chain.kind in ("host-device", "sriov", "bond"):
+        if self.parent and self.chain.kind in MOVERS:
             raise ValueError(f"{self.chain.kind} uses the NICs that a pod claims; drop `parent`")
+        if self.vlan and self.chain.kind in ("ipoib", "rdma-device"):
+            raise ValueError("InfiniBand has no VLANs; drop `vlan`, and give ipoib a `pkey`")
         if self.vlan and self.chain.kind in ("vlan", "vxlan", "host-device"):
             raise ValueError(f"pods cannot share a VLAN through {self.chain.kind}; use macvlan")
-        if self.resource_name and self.chain.kind not in ("sriov", "bond"):
+        if self.resource_name and self.chain.kind not in ("sriov", "rdma-device", "vfio", "bond"):
             raise ValueError(f"{self.chain.kind} takes no virtual function; drop `resource-name`")
 
     @cached_property
@@ -243,9 +248,16 @@ class Config(Section, frozen=True, dict=True):
         return any(network.cluster_wide for network in self.networks)
 
     @property
+    def allows_vfio(self) -> bool:
+        return any(rule.vfio for rule in self.nics)
+
+    @cached_property
     def resources(self) -> dict[str, Resource]:
         """The SR-IOV device plugin's, by name."""
-        return self.sriov_device_plugin.resources if self.sriov_device_plugin else {}
+        found = self.sriov_device_plugin.resources if self.sriov_device_plugin else {}
+        if self.allows_vfio:
+            return found
+        return {name: resource.without_vfio() for name, resource in found.items()}
 
     def network(self, name: str) -> Network | None:
         return self._by_name.get(name)

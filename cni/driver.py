@@ -1,23 +1,26 @@
 """The network driver: its parts, and what the kit asks of it."""
 
+import asyncio
 import logging
 import os
 import socket
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from cni import DRIVER, audit, checks, garbage
+from cni import DRIVER, audit, checks, garbage, upkeep
 from cni.api import copy
 from cni.api.watch import NetworkWatch
-from cni.attach import vfs
 from cni.attach.attacher import Attacher
 from cni.attach.best_effort import BestEffort
 from cni.attach.claim_status import StatusWriter
 from cni.attach.interfaces import PodInterfaces
+from cni.attach.job_files import JobFiles
 from cni.attach.nri_hooks import NriHooks
 from cni.attach.pods import Pods
 from cni.claims import admission, planner, recovery
 from cni.config import Config, Runtime
-from cni.discovery import facts, node_labels, offer, readiness, scan
+from cni.discovery import facts, offer, readiness, scan
 from cni.discovery.facts import Facts, Held, Readiness
 from cni.discovery.offer import Offer
 from cni.discovery.watch import Watch
@@ -27,20 +30,22 @@ from cni.ipam.allocator import Allocator
 from cni.journal import Journal
 from cni.links import Link
 from cni.plan import Attachment, Plan
+from dra import cordons
 from dra.base.tasks import Changes, Job, Latest, keep_running
 from dra.claim import Claim
 from dra.device import Inventory
 from dra.driver import Context, Driver, Finding, Folders, Site
 from dra.host.machine import Host
 from dra.kube import resources as api
-from dra.kube.objects import NODES, Metadata
 from dra.ledger import Record
 from dra.nri.plugin import Plugin
+
+if TYPE_CHECKING:
+    from cni.attach.vfio import Loans
 
 log = logging.getLogger(__name__)
 
 _RUNTIME_PATIENCE_SECONDS = 15
-_CLEAR_VFS_SECONDS = 30
 
 
 class NetworkDriver(Driver[Config, Plan]):
@@ -71,11 +76,19 @@ class NetworkDriver(Driver[Config, Plan]):
             journal=self.journal,
             cdi=self.cdi,
             interfaces=PodInterfaces(
-                host, context.kube, self._allocator, self._watch, self._verbs, self.journal
+                host,
+                context.kube,
+                self._allocator,
+                self._watch,
+                self._verbs,
+                self.journal,
+                JobFiles(context, self.cdi),
             ),
             pods=pods,
             status_writer=self._status_writer,
+            loans=lambda: self._loans,
         )
+        self._has_loans = asyncio.Event()
         self.nri_hooks = NriHooks(self.attacher, pods, self.journal, self._status_writer)
         self.nri = Plugin(lambda: self._settings().nri_socket, self.nri_hooks)
 
@@ -106,25 +119,35 @@ class NetworkDriver(Driver[Config, Plan]):
         config = copy.merged_into(config, site.folders)
         return [fault async for fault in audit.faults(site, config, held)]
 
+    @classmethod
+    def audits_capacity(cls, device: api.SliceDevice) -> bool:
+        """A full sticky pool is published as smaller than what is held."""
+        return "sticky" in device.attributes
+
     async def run(self) -> None:
         await self.journal.load_copies()
         for uid, entry in list(self.journal.entries.items()):
             if uid not in self.ledger.records and uid not in self.ledger.newer:
                 log.warning("the record of claim %s is restored from its copy", entry.record.claim)
                 await self.ledger.put(entry.record)
-        best_effort = BestEffort(self.context.host, self.ledger, self.journal)
+        context, host = self.context, self.context.host
+        best_effort = BestEffort(host, self.ledger, self.journal)
         parts: dict[str, Job] = {
             "link watch": self._watch.run,
             "watch of networks": self._networks.run,
             "networks in force": self._follow_networks,
             "offer": self._follow_facts,
             "parts that need the networks": self._run_with_networks,
-            "node labels": self._label_node,
-            "config warnings": self._warn_of_config,
-            "VF reconciler": self._keep_vfs,
+            "node labels": lambda: upkeep.label_node(context, self._offer, self._networks.merged),
+            "config warnings": lambda: upkeep.warn_of_config(context, self._offer),
+            "VF reconciler": lambda: upkeep.keep_vfs(
+                host, self._watch, self.config, self.ledger, self._held
+            ),
+            "sweep of IPoIB children": lambda: upkeep.remove_returned_children(host, self._watch),
             "attacher": self.attacher.run,
             "best-effort limits": lambda: best_effort.run(self.attacher.settled),
             "watch for lost links": lambda: self.attacher.follow_links(self._watch.host_links),
+            "watch for lost vfio devices": self._follow_loans,
             "writer of claim status": self._status_writer.run,
             "NRI plugin": self.nri.run,
         }
@@ -148,16 +171,22 @@ class NetworkDriver(Driver[Config, Plan]):
         await admission.check(self.context.kube, claim, self._decide(), self._networks.current())
 
     def plan(self, claim: Claim, previous: Plan | None) -> Plan:
+        return self.plan_in_batch(claim, previous, [claim])
+
+    def plan_in_batch(self, claim: Claim, previous: Plan | None, batch: Sequence[Claim]) -> Plan:
         if previous:
             return previous
         others = [record for uid, record in self.ledger.records.items() if uid != claim.uid]
-        return planner.plan(claim, self._decide(), others)
+        return planner.plan(claim, self._decide(), others, batch)
 
     async def recover(self, claim: Claim) -> Plan:
         """The journal has no copy either, so whatever the pod has is undone and made again."""
         context = self.context
         found = await context.kube.get(api.CLAIMS, claim.name, namespace=claim.namespace)
-        plan = self.plan(claim, None)
+        offered = self._decide()
+        if claim.uid in self._lent():
+            offered = self._loans.with_own_only(claim.uid, offered)
+        plan = planner.plan(claim, offered, list(self.ledger.records.values()))
         plan = recovery.as_reported(plan, found.status, self._in_force.value, context.node_name)
         self.journal.damaged.add(claim.uid)
         return plan
@@ -167,6 +196,12 @@ class NetworkDriver(Driver[Config, Plan]):
             async with self.ledger.lock(uid):
                 if entry := self.journal.entries.get(uid):
                     await self.journal.put(entry)
+        for uid in [
+            uid for uid, record in self.ledger.records.items() if record.state.through_vfio
+        ]:
+            async with self.ledger.lock(uid):
+                await self._loans.passthrough.rewrite(uid)
+        self.attacher.recheck()
 
     async def prepare(self, record: Record[Plan]) -> Mapping[str, Sequence[str]]:
         """The interfaces come with the sandbox; until then these CDI ids resolve to nothing."""
@@ -174,6 +209,8 @@ class NetworkDriver(Driver[Config, Plan]):
         for attachment in record.state.attachments:
             await self._verbs.negotiate(attachment.chain)
         await self._allocator.assign(record)
+        if record.state.through_vfio:
+            await self._loans.lend(self.ledger.records[uid])  # a sticky address brings a MAC
         await self.nri.wait_connected(_RUNTIME_PATIENCE_SECONDS)
         self.attacher.begin(uid)
         requests = (allocation.main_request for allocation in record.claim.allocations)
@@ -181,14 +218,30 @@ class NetworkDriver(Driver[Config, Plan]):
 
     async def unprepare(self, uid: str, record: Record[Plan] | None) -> None:
         await self.attacher.end(uid)
+        if (record and record.state.through_vfio) or uid in self._lent():
+            await self._loans.take_back(uid, record)
         await self._allocator.release(uid, record)
 
     async def traces(self) -> set[str]:
-        return self.journal.uids | self._allocator.reconciler.claims()
+        return self.journal.uids | self._allocator.reconciler.claims() | self._lent()
 
     def troubles(self) -> Sequence[str]:
         needed = self.ledger.records or (self.inventory.known and self.inventory.value.devices)
         return [self.nri.trouble.value] if needed and self.nri.trouble.value else []
+
+    @cached_property
+    def _loans(self) -> "Loans":
+        from cni.attach.vfio import Loans
+
+        self._has_loans.set()
+        return Loans(self.context, self._watch, self._in_force, self.attacher.moved_nics)
+
+    async def _follow_loans(self) -> None:
+        await self._has_loans.wait()
+        await self._loans.follow(self.attacher.wake)
+
+    def _lent(self) -> set[str]:
+        return self.context.folders.vfio_claims(DRIVER)
 
     def _settings(self) -> Runtime:
         return self.config.value.cni
@@ -225,6 +278,7 @@ class NetworkDriver(Driver[Config, Plan]):
             self._allocator.foreign.value,
             self._allocator.blocks.value,
             advertised.value.resources if advertised.known else {},
+            cordons=cordons.read(node.value.metadata) if node.known else cordons.NONE,
         )
         if not self._offer.known or self._offer.value.facts != found:
             self._offer.set(offer.decide(found))
@@ -248,42 +302,6 @@ class NetworkDriver(Driver[Config, Plan]):
                 current = self._decide()
                 self.inventory.set(current.inventory)
                 allocator.awaiting_blocks.set(current.awaiting_blocks)
-
-    async def _label_node(self) -> None:
-        context, merged = self.context, self._networks.merged
-        async for _ in Changes(self._offer, context.node):
-            current, node = await self._offer.get(), await context.node.get()
-            if patch := node_labels.patch_for(node, current, merged.value.objects):
-                await context.kube.patch(NODES, context.node_name, {"metadata": patch})
-
-    async def _warn_of_config(self) -> None:
-        name, said = self.context.node_name, set[str]()
-        async for _ in Changes(self._offer):
-            current = await self._offer.get()
-            warnings = set(offer.lost_guarantees(current.carried, current.nics))
-            for warning in sorted(warnings - said):
-                # `kubectl describe node` finds a Node's events by its name in the place of a UID.
-                node = Metadata(name=name, uid=name)
-                await self.context.events.send(NODES, node, "BandwidthNotGuaranteed", warning)
-            said = warnings
-
-    async def _keep_vfs(self) -> None:
-        host, watch = self.context.host, self._watch
-        async for _ in Changes(
-            watch.host_links, self.config, self.ledger, every=_CLEAR_VFS_SECONDS
-        ):
-            found = await watch.host_links.get()
-            for pf, count in vfs.lacking(found, self.config.value).items():
-                # Some drivers reset the NIC for this, and one that is to move must have no VFs.
-                holding = self._held().nics.get(pf.id)
-                if not holding or holding.terms.type == "sriov":
-                    await vfs.create(host, pf, count)
-                    await watch.refresh()
-            for pf, vf in vfs.uncleared(found):
-                if not any(
-                    vf.topology.pci_address in nic.vfs for nic in self._held().nics.values()
-                ):
-                    await vfs.clear_again(host, pf, vf)
 
 
 def _links(attachments: Iterable[Attachment]) -> Iterator[Link]:

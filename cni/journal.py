@@ -50,10 +50,16 @@ class Entry(msgspec.Struct, frozen=True):
     interfaces: tuple[Interface, ...] = msgspec.field(name="wires")
     done: bool = False
     version: int = VERSION
+    source_routed: bool = False
+    """False where an earlier version attached it, which set up no source routing."""
 
     @property
     def uid(self) -> str:
         return self.record.claim.uid
+
+    @property
+    def name(self) -> str:
+        return self.record.claim.name
 
     @property
     def outlasts_a_reboot(self) -> bool:
@@ -86,6 +92,11 @@ class Journal:
             for interface in entry.interfaces:
                 if interface.attachment.chain.name == network:
                     yield entry.sandbox.id, interface.attachment.if_name
+
+    def attached_in(self, sandbox: Sandbox) -> list[Entry]:
+        """By their claims' names."""
+        found = (entry for entry in self.entries.values() if entry.sandbox.id == sandbox.id)
+        return sorted((entry for entry in found if entry.done), key=lambda entry: entry.name)
 
     def load(self) -> None:
         for path in self._folder.glob("*.json"):

@@ -4,15 +4,22 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import cached_property
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
 from cni.addresses.spans import Span
 from cni.config import Match
 from dra.device import Topology, device_name
+from dra.host.pci import VFIO_DRIVER
+
+if TYPE_CHECKING:
+    from dra.host.vfio import Group
 
 OUR_VLANS = "dray-"
-"""How the host's VLAN links that carry our networks are named."""
+"""How the host's VLAN links that carry our networks are named, and our IPoIB children marked."""
+_ETHERNET_MAC = len("00:00:00:00:00:00")
+_GUID = len("00:00:00:00:00:00:00:00")
 _USB_GADGETS = ("cdc_ether", "cdc_ncm", "cdc_eem", "cdc_subset", "rndis_host")
 
 
@@ -31,6 +38,40 @@ class Hardware(Struct, frozen=True, omit_defaults=True):
     """Its number among the links of one PCI function."""
     port_id: str = ""
     """The card's own name for the socket behind it."""
+
+
+class RdmaPort(Struct, frozen=True, omit_defaults=True):
+    device: str
+    """Such as mlx5_0."""
+    number: int
+    """From 1."""
+    protocol: Literal["infiniband", "roce", "iwarp"]
+    guid: str = ""
+    """The port's, on InfiniBand."""
+    partitions: tuple[int, ...] = ()
+    """The keys that the subnet manager has given a physical port."""
+    exclusive: bool = False
+    """The kernel shows its device in one network namespace only."""
+    software: bool = False
+    """Soft RoCE or soft iWARP."""
+    has_siblings: bool = False
+    """Its device has the card's other port too, as that of a ConnectX-3 does."""
+
+    lacks_verbs: bool = False
+    """The kernel makes no device nodes for it."""
+
+    @property
+    def obstacle(self) -> str:
+        """Why no pod can have it."""
+        if self.lacks_verbs:
+            return f"{self.device} has no device node; load the module ib_uverbs"
+        if self.exclusive and self.has_siblings:
+            return f"{self.device} has two ports, which exclusive mode cannot give to pods apart"
+        return ""
+
+    @property
+    def is_infiniband(self) -> bool:
+        return self.protocol == "infiniband"
 
 
 class Link(Struct, frozen=True, omit_defaults=True):
@@ -53,6 +94,8 @@ class Link(Struct, frozen=True, omit_defaults=True):
     hardware: Hardware | None = None
     topology: Topology = Topology()
     rdma: bool = False
+    rdma_port: RdmaPort | None = None
+    """A link that an earlier version wrote down has only `rdma`."""
     host_use: str = ""
     """Why the host counts as using it."""
     device: str = ""
@@ -70,7 +113,36 @@ class Link(Struct, frozen=True, omit_defaults=True):
 
     @property
     def is_ours(self) -> bool:
-        return self.kind == "vlan" and self.name.startswith(OUR_VLANS)
+        if self.kind == "ipoib" and self.alias.startswith(OUR_VLANS):
+            return True
+        return self.kind in ("vlan", "ipoib") and self.name.startswith(OUR_VLANS)
+
+    @property
+    def has_netdev(self) -> bool:
+        """If not, it stands for hardware of which the host has no network interface."""
+        return self.index > 0
+
+    @property
+    def on_vfio(self) -> bool:
+        return self.hardware is not None and self.hardware.driver == VFIO_DRIVER
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether it is an InfiniBand port that has no IP interface."""
+        return not self.has_netdev and self.rdma_port is not None
+
+    @property
+    def is_infiniband(self) -> bool:
+        return len(self.mac) > _ETHERNET_MAC or bool(
+            self.rdma_port and self.rdma_port.is_infiniband
+        )
+
+    @property
+    def guid(self) -> str:
+        """Of an InfiniBand port. An IPoIB address ends with it."""
+        if len(self.mac) > _ETHERNET_MAC:
+            return self.mac[-_GUID:]
+        return self.rdma_port.guid if self.rdma_port else ""
 
     @property
     def is_vf(self) -> bool:
@@ -80,6 +152,8 @@ class Link(Struct, frozen=True, omit_defaults=True):
     def fault(self) -> str:
         if not self.up:
             return f"its link is down; `ip link set {self.name} up` raises it"
+        if self.is_infiniband and not self.carrier:
+            return "its port is not active; check the cable and the subnet manager"
         return "" if self.carrier else "it has no carrier"
 
     def fits(self, match: Match) -> bool:
@@ -114,6 +188,8 @@ class HostLinks(Struct, frozen=True, dict=True):
     """Without the many virtual links that no rule names and that stand on no NIC."""
     addresses: frozenset[Span] = frozenset()
     notes: tuple[str, ...] = ()
+    iommu_groups: Mapping[str, "Group"] = {}
+    """By the address of each network function on the bus, where some rule allows vfio."""
 
     def find(self, id: str) -> Link | None:
         return self._by_id.get(id)
@@ -121,6 +197,16 @@ class HostLinks(Struct, frozen=True, dict=True):
     @cached_property
     def _by_id(self) -> dict[str, Link]:
         return {link.id: link for link in reversed(self.links)}
+
+    @property
+    def returned_children(self) -> list[Link]:
+        """Pods' IPoIB children, which get their alias as they move in, and are back on the host."""
+        return [link for link in self.links if link.is_ours and link.kind == "ipoib" and link.alias]
+
+    def lacks(self, link: Link) -> bool:
+        """Whether its function is known to have left the bus."""
+        address, present = link.topology.pci_address, self.iommu_groups
+        return bool(address and present) and address not in present
 
     def shares_its_function(self, link: Link) -> bool:
         return self._ports[link.topology.pci_address] > 1

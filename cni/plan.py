@@ -5,14 +5,13 @@ from functools import cached_property
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from cni.chain import Chain, Json, ipam_of
-from cni.links import Link
+from cni.chain import MOVERS, Chain, Json, ipam_of
+from cni.links import Link, RdmaPort
 from cni.selection import Bandwidth, Selection
 from dra.base.schema import convert
 from dra.claim import Allocation
-
-MOVERS = ("host-device", "sriov", "bond")
 
 
 def id_of(device: str) -> int:
@@ -46,6 +45,8 @@ class Port(Struct, frozen=True, omit_defaults=True):
     vf: Link | None = None
     trust: bool = False
     spoof_check: bool = True
+    own_guid: str = ""
+    """Of an InfiniBand function: the one that it has unless a network or a pod asks for another."""
 
     @property
     def beside_best_effort(self) -> bool:
@@ -57,10 +58,19 @@ class Port(Struct, frozen=True, omit_defaults=True):
         """What moves into the pod, if anything does."""
         return self.vf or self.link
 
+    @property
+    def rdma(self) -> RdmaPort | None:
+        """What the pod gets. RDMA bypasses the kernel's queues, so a share of a NIC has none."""
+        is_own = self.vf or (self.whole and self.terms and not self.terms.pinned)
+        return self.taken.rdma_port if is_own and self.taken.rdma else None
+
+    def with_taken(self, link: Link) -> "Port":
+        return replace(self, vf=link) if self.vf else replace(self, link=link)
+
 
 class Attachment(Struct, frozen=True, omit_defaults=True):
     if_name: str
-    """Empty for a function that stays on the host."""
+    """Empty for a function that stays on the host, and for an RDMA device that comes alone."""
     allocations: tuple[Allocation, ...]
     chain: Chain
     runtime_config: Json = {}
@@ -74,16 +84,41 @@ class Attachment(Struct, frozen=True, omit_defaults=True):
     selection: Selection = Selection()
     announce: bool = False
     """Its addresses may have been elsewhere a moment ago, so the neighbours are told."""
+    nccl: bool = False
+    """It carries a job's collective traffic, so the pod's files for NCCL and UCX name it."""
 
     @property
     def moves(self) -> bool:
         return self.chain.kind in MOVERS
 
     @property
+    def vfio(self) -> bool:
+        """If so, `if_name` is only what the pod's network-status calls it."""
+        return self.chain.kind == "vfio"
+
+    @property
+    def has_link(self) -> bool:
+        return bool(self.if_name) and not self.vfio
+
+    @property
+    def address(self) -> str:
+        """The PCI address of what it takes, where that is one device."""
+        return self.ports[0].taken.topology.pci_address or ""
+
+    @property
+    def needs_sandbox(self) -> bool:
+        return bool(self.if_name) or self.chain.kind == "rdma-device"
+
+    @property
+    def has_rdma(self) -> bool:
+        """Whether the pod gets an RDMA device, or an InfiniBand function."""
+        return not self.vfio and any(port.rdma or port.own_guid for port in self.ports)
+
+    @property
     def port_names(self) -> list[str]:
         """What each port's link is called in the pod."""
         if self.chain.kind != "bond":
-            return [self.if_name for _ in self.ports]
+            return [self.if_name if self.has_link else "" for _ in self.ports]
         return [f"{self.if_name[:12]}_{number}" for number in range(len(self.ports))]
 
     @property
@@ -162,7 +197,16 @@ class Plan(Struct, frozen=True, dict=True):
     @property
     def has_interfaces(self) -> bool:
         """If not, it only holds functions that stay on the host, and waits for no sandbox."""
-        return any(attachment.if_name for attachment in self.attachments)
+        return any(attachment.needs_sandbox for attachment in self.attachments)
+
+    @property
+    def place_in_pod(self) -> list[tuple[int, str]]:
+        """Sorts a pod's claims by their interfaces' names, with net2 before net10."""
+        return [(len(attachment.if_name), attachment.if_name) for attachment in self.attachments]
+
+    @property
+    def through_vfio(self) -> list[Attachment]:
+        return [attachment for attachment in self.attachments if attachment.vfio]
 
     @property
     def complete(self) -> bool:

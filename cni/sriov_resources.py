@@ -1,7 +1,7 @@
 """The SR-IOV device plugin's own config, which says what functions a resource name stands for."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,12 +10,13 @@ from msgspec import Struct
 from dra.base import documents, schema
 from dra.base.errors import Invalid
 from dra.device import digest
+from dra.host.pci import VFIO_DRIVER
 from dra.kube import syntax
 
 MAX_RESOURCES = 256
 _SOURCE = "config"
 _NUMBERS = re.compile(r"\d{1,5}(-\d{1,5})?(,\d{1,5}(-\d{1,5})?)*", re.ASCII)
-_USER_SPACE_DRIVERS = frozenset({"vfio-pci", "igb_uio", "uio_pci_generic"})
+_UIO_DRIVERS = frozenset({"igb_uio", "uio_pci_generic"})
 
 
 class Function(NamedTuple):
@@ -105,6 +106,13 @@ class Resource(Struct, frozen=True):
     obstacle: str
     """Why Drayard cannot stand in for the device plugin; empty where it can."""
 
+    def without_vfio(self) -> "Resource":
+        """As it is on nodes whose rules allow no vfio."""
+        if self.obstacle or not _has_only(self.selectors, {VFIO_DRIVER, *_UIO_DRIVERS}):
+            return self
+        obstacle = f"its functions are bound to {VFIO_DRIVER}, and no rule has `vfio: true`"
+        return Resource(self.name, self.selectors, obstacle)
+
 
 class DevicePlugin(schema.Section, frozen=True, dict=True):
     config: Any
@@ -163,9 +171,13 @@ def _resource(entry: _Entry, prefix: str) -> Resource:
     if entry.device_type not in ("", "netDevice"):
         return Resource(name, (), f"its deviceType is {entry.device_type[:32]}, and not netDevice")
     obstacle = f"it uses {keys[0]}, which is not supported" if keys else ""
-    if all(each.drivers and _USER_SPACE_DRIVERS.issuperset(each.drivers) for each in selectors):
-        obstacle = "its functions are bound to a user-space driver, and so have no interface"
+    if _has_only(selectors, _UIO_DRIVERS):
+        obstacle = "its functions are bound to a UIO driver, which no IOMMU confines"
     return Resource(name, tuple(selectors), obstacle)
+
+
+def _has_only(selectors: Iterable[Selector], drivers: Set[str]) -> bool:
+    return all(selector.drivers and set(selector.drivers) <= drivers for selector in selectors)
 
 
 def _lists(entries: Iterable[str], pf: str, number: int) -> bool:

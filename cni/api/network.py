@@ -12,21 +12,12 @@ from cni import config
 from cni.chain import Json
 from dra.base import schema
 from dra.base.errors import Invalid
-from dra.kube.objects import Metadata, Object, Resource, Struct
+from dra.kube.objects import Condition, Metadata, Object, Resource, Struct
 
 DEFINITION = "network.drayard.io/definition"
 """The annotation, `NAMESPACE/NAME`, of a Network that serves a NetworkAttachmentDefinition."""
 ACCEPTED, READY = "Accepted", "Ready"
 MAX_SPEC_BYTES = 256 << 10
-
-
-class Condition(Struct, frozen=True):
-    type: str
-    status: str
-    reason: str = ""
-    message: str = ""
-    observed_generation: int = 0
-    last_transition_time: str = ""
 
 
 class Addresses(Struct, frozen=True):

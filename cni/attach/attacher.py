@@ -7,7 +7,8 @@ sandboxes alone, so a missed event, a restart and a retry all take the same path
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Collection
+from collections.abc import Awaitable, Callable, Collection
+from typing import TYPE_CHECKING
 
 from cni import DRIVER
 from cni.attach import gate, health, losses
@@ -24,6 +25,9 @@ from dra.cdi import Specs
 from dra.host.machine import Host
 from dra.ledger import Ledger, Record
 from dra.nri.sandbox import Sandbox
+
+if TYPE_CHECKING:
+    from cni.attach.vfio import Loans
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +46,7 @@ class Attacher:
         interfaces: PodInterfaces,
         pods: Pods,
         status_writer: StatusWriter,
+        loans: Callable[[], "Loans"],
     ) -> None:
         self._host = host
         self._ledger = ledger
@@ -50,6 +55,7 @@ class Attacher:
         self._interfaces = interfaces
         self._pods = pods
         self._status_writer = status_writer
+        self._loans = loans
         self._tasks: asyncio.TaskGroup | None = None
         self._workers: dict[str, asyncio.Event] = {}
         self._followers: dict[str, asyncio.Task[None]] = {}
@@ -86,6 +92,19 @@ class Attacher:
                 self._workers[uid] = asyncio.Event()
             self._busy.add(uid)
             self._workers[uid].set()
+
+    def recheck(self) -> None:
+        """Wake the claims that have lost something of which no event tells."""
+        self.wake(
+            [
+                uid
+                for uid, entry in self._journal.entries.items()
+                if entry.done
+                if not self._cdi.path(uid).exists()
+                or self._interfaces.job_files.are_missing(entry)
+                or self._has_stale_rdma(entry)
+            ]
+        )
 
     async def settle(self, uids: Collection[str], deadline: float) -> None:
         """Wake these claims, and wait until each has had one try. They go on past the deadline."""
@@ -125,6 +144,9 @@ class Attacher:
             inside = {}
         if inside != self._accepted.get(uid) and losses.lacks_a_name(entry, inside):
             self._broken.add(uid)
+        elif self._has_stale_rdma(entry) and not losses.lacks_a_name(entry, inside):
+            self.wake([uid])  # too late for this container, which has the old spec's nodes
+            raise Problem(f"claim {entry.record.claim}: its RDMA device has changed; wait a moment")
 
     def failure(self, uid: str) -> str | None:
         """Why the last try failed, unless another is under way."""
@@ -164,12 +186,22 @@ class Attacher:
         if record and not record.state.has_interfaces:
             await (self._close(uid) if uid in self._ending else self._open_functions(record))
             return
+        if record and sandbox and record.state.through_vfio and not self._loans().is_whole(uid):
+            self._broken.add(uid)
+            await self._close(uid)  # the number of its IOMMU group may go to another device
+            await self._loans().lend_again(record)
         entry = self._journal.entries.get(uid)
         if uid in self._journal.damaged and record and not entry:
             entry = await self._interfaces.presumed(record, sandbox)
         if entry and sandbox and self._entry_in(uid, sandbox):
             if lost := await self._losses(entry):
                 await self._open(await self._repair(entry, lost))
+                return
+            if await self._must_renew_rdma(entry):
+                self._broken.add(uid)
+                await self._close(uid)
+                await self._open(await self._interfaces.renew_rdma_devices(entry))
+                log.warning("the pod had lost an RDMA device, and has it again")
                 return
             if await self._is_sound(entry):
                 await self._open(entry)
@@ -241,13 +273,26 @@ class Attacher:
 
     async def _losses(self, entry: Entry) -> list[losses.Loss]:
         inside = await self._interfaces.links_in(entry.sandbox)
-        if inside is None or not losses.lacks_a_name(entry, inside):
+        if inside is None:
             return []
+        if not losses.lacks_a_name(entry, inside):
+            return await self._interfaces.lost_rdma_devices(entry)
         if not (lost := await self._interfaces.lost(entry, inside)):
-            if {interface.attachment.if_name for interface in entry.interfaces} - {"", *inside}:
+            attachments = (interface.attachment for interface in entry.interfaces)
+            if any(each.has_link and each.if_name not in inside for each in attachments):
                 await gate.waive_names(self._host, self._cdi, entry.uid)
             self._accepted[entry.uid] = inside
         return lost
+
+    def _has_stale_rdma(self, entry: Entry) -> bool:
+        return any(losses.has_stale_rdma(self._host, interface) for interface in entry.interfaces)
+
+    async def _must_renew_rdma(self, entry: Entry) -> bool:
+        """A bond goes on without a member, and so without that member's device."""
+        if not self._has_stale_rdma(entry):
+            return False
+        inside = await self._interfaces.links_in(entry.sandbox)
+        return inside is not None and not losses.lacks_a_name(entry, inside)
 
     async def _repair(self, entry: Entry, lost: Collection[losses.Loss]) -> Entry:
         """Until that can be done, the claim keeps its addresses and its other interfaces."""
@@ -258,8 +303,9 @@ class Attacher:
             repaired = await self._attach(entry.uid, self._interfaces.repair(entry, possible))
         for loss in lost:
             if loss.awaited:
+                name = entry.interfaces[loss.position].attachment.if_name or "an RDMA device"
                 raise Problem(
-                    f"{entry.interfaces[loss.position].attachment.if_name} is gone from the pod; "
+                    f"{name} is gone from the pod; "
                     f"it is made again once {loss.awaited} is back on the host, and up"
                 )
         return repaired
@@ -279,6 +325,7 @@ class Attacher:
         if entry:
             with metrics.operation(DRIVER, "detach"):
                 await self._interfaces.detach(entry)
+        await self._interfaces.job_files.remove(uid)
         self._broken.discard(uid)
 
     async def _is_sound(self, entry: Entry) -> bool:
@@ -297,10 +344,13 @@ class Attacher:
     async def _open_functions(self, record: Record[Plan]) -> None:
         """Functions that stay on the host need no sandbox, and so no gate."""
         functions = (await self._interfaces.presumed(record, None)).interfaces
-        edits = gate.device_edits(self._host, functions, self._pods.attachments_beside(record))
+        edits = gate.device_edits(
+            self._host, self._cdi, functions, self._pods.attachments_beside(record)
+        )
         await self._cdi.write(record.claim.uid, edits)
 
     async def _open(self, entry: Entry) -> None:
+        await self._interfaces.restore_files(entry)
         if entry.uid not in self._opened or not self._cdi.path(entry.uid).exists():
             of_pod = self._pods.attachments_beside(entry.record)
             edits = await gate.edits(self._host, self._cdi, entry, of_pod)

@@ -1,4 +1,4 @@
-"""The links that no reference plugin makes: a VF's, a bond and a VXLAN."""
+"""The links that no reference plugin makes: a VF's, a bond, a VXLAN and an IPoIB child."""
 
 from ipaddress import ip_address, ip_interface
 
@@ -16,17 +16,22 @@ from dra.host.machine import Host
 _NO_DUPLICATE_DETECTION = 0x02
 
 
-async def make(host: Host, watch: Watch, attachment: Attachment, netns: str) -> None:
+async def make(host: Host, watch: Watch, attachment: Attachment, netns: str, uid: str) -> None:
     keys = settings.of(attachment.chain, attachment.runtime_config)
     if attachment.chain.kind == "vxlan":
         await _make_vxlan(host, attachment, keys, netns)
+        return
+    if attachment.chain.kind == "ipoib":
+        from cni.attach import ipoib
+
+        await ipoib.make(host, attachment, keys, netns, uid)
         return
     is_bond = attachment.chain.kind == "bond"
     # Such a bond sends from one address, which the spoof check must allow on every member.
     one_mac = is_bond and (keys.mode, keys.fail_over_mac) != ("active-backup", 1)
     for port, name in zip(attachment.ports, attachment.port_names, strict=True):
         link = port.taken
-        if port.vf:
+        if port.vf and not port.own_guid:
             mac = (
                 attachment.mac
                 or keys.mac.lower()

@@ -33,11 +33,14 @@ class StatusWriter:
 
     def attached(self, entry: Entry) -> None:
         devices = []
-        for interface in (found for found in entry.interfaces if found.attachment.if_name):
+        for interface in (found for found in entry.interfaces if found.attachment.needs_sandbox):
             name, result = interface.attachment.if_name, results.parse(interface.result)
             addresses = tuple(dict.fromkeys(result.addresses(name)))[: status.MAX_ADDRESSES]
-            data = api.NetworkData(name, addresses, result.mac(name))
-            ready = _ready("True", "Attached", f"{name} is in the pod {entry.sandbox.name}")
+            data = api.NetworkData(name, addresses, result.mac(name)) if name else None
+            what = name or "its RDMA device"
+            if interface.attachment.vfio:
+                what = f"{interface.attachment.address}, through vfio-pci,"
+            ready = _ready("True", "Attached", f"{what} is in the pod {entry.sandbox.name}")
             devices += [
                 _status(allocation, ready, data) for allocation in interface.attachment.allocations
             ]

@@ -9,12 +9,14 @@ import ctypes
 import logging
 import os
 import stat
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from cni.attach import job_files
 from cni.journal import Entry, Interface
 from cni.plan import Attachment
-from dra.cdi import DeviceNode, Edits, Hook, Specs
+from dra.cdi import DeviceNode, Edits, Hook, Mount, Specs
 from dra.host.machine import Host
 from dra.nri.sandbox import Sandbox
 
@@ -31,23 +33,28 @@ async def edits(
     """By request. `of_pod` are the attachments of all the pod's claims."""
     env = f"{_ENV_PREFIX}{entry.uid.replace('-', '_')}={entry.sandbox.id}"
     anchor, hooks = await _anchor(host, entry.sandbox), _hooks(host, specs, entry)
+    files = job_files.mounts(specs, entry)
     return {
-        request: Edits((env, *own.env), (*anchor, *own.device_nodes), hooks=hooks)
-        for request, own in device_edits(host, entry.interfaces, of_pod).items()
+        request: Edits(
+            (env, *own.env), (*anchor, *own.device_nodes), (*files, *own.mounts), hooks=hooks
+        )
+        for request, own in device_edits(host, specs, entry.interfaces, of_pod).items()
     }
 
 
 def device_edits(
-    host: Host, interfaces: Iterable[Interface], of_pod: Sequence[Attachment]
+    host: Host, specs: Specs, interfaces: Iterable[Interface], of_pod: Sequence[Attachment]
 ) -> dict[str, Edits]:
     """By request, what a container needs to find and to open the devices behind the interfaces."""
     env: dict[str, dict[str, None]] = {}
     nodes: dict[str, dict[str, DeviceNode]] = {}
+    mounts: defaultdict[str, list[Mount]] = defaultdict(list)
     for interface in interfaces:
         attachment = interface.attachment
-        present = {path: DeviceNode(path) for path in interface.device_nodes if host.exists(path)}
+        device = _of_device(host, specs, interface)
         for allocation in attachment.allocations:
             request, is_function = allocation.main_request, allocation.type == "sriov"
+            is_function |= attachment.vfio and allocation.type == "nic"
             variables, own = env.setdefault(request, {}), nodes.setdefault(request, {})
             if attachment.selection.resource_name and is_function:
                 from cni.attach import pci_devices
@@ -55,8 +62,21 @@ def device_edits(
                 variables |= dict.fromkeys(pci_devices.variables(host, attachment, of_pod))
             # As under the device plugin, only the container that asks for the resource gets it.
             if is_function or not attachment.selection.resource_name:
-                own |= present
-    return {request: Edits(tuple(env[request]), tuple(nodes[request].values())) for request in env}
+                own |= {node.path: node for node in device.device_nodes}
+                mounts[request] += device.mounts
+    return {
+        request: Edits(tuple(env[request]), tuple(nodes[request].values()), tuple(mounts[request]))
+        for request in env
+    }
+
+
+def _of_device(host: Host, specs: Specs, interface: Interface) -> Edits:
+    if interface.attachment.vfio:
+        from cni.attach import vfio
+
+        return vfio.edits(host, specs.folder, interface.attachment)
+    present = filter(host.exists, interface.device_nodes)
+    return Edits(device_nodes=tuple(map(DeviceNode, present)))
 
 
 async def waive_names(host: Host, specs: Specs, uid: str) -> None:

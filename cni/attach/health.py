@@ -23,7 +23,8 @@ _BREATH_SECONDS = 0.2
 
 def moved_nics_of(entry: Entry) -> list[Link]:
     """A VF is left out: its health is its NIC's, which stays on the host."""
-    moved = (interface.attachment for interface in entry.interfaces if interface.attachment.moves)
+    attachments = (interface.attachment for interface in entry.interfaces)
+    moved = (attachment for attachment in attachments if attachment.moves and attachment.has_link)
     return [port.link for attachment in moved for port in attachment.ports if not port.vf]
 
 
@@ -45,21 +46,23 @@ class MovedNics:
         with contextlib.ExitStack() as stack:
             if not (netns := stack.enter_context(namespaces.held(host, entry.sandbox.netns))):
                 return
-            stack.callback(self._set, nics, {})
+            stack.callback(self.report, nics, {})
             events = await threads.call(
                 lambda: netlink.Subscription(netlink.LINKS), netns=host.path(netns)
             )
             stack.callback(events.close)
             while True:
                 inside = await namespaces.links_in(host, netns)
-                self._set(nics, {link.id: _fault(moving.find_moved(inside, link)) for link in nics})
+                faults = {link.id: _fault(moving.find_moved(inside, link)) for link in nics}
+                self.report(nics, faults)
                 await events.receive()
                 await asyncio.sleep(_BREATH_SECONDS)
 
-    def _set(self, nics: Sequence[Link], faults: Mapping[str, str]) -> None:
+    def report(self, nics: Sequence[Link], faults: Mapping[str, str]) -> None:
+        """`faults` are all that these NICs have now."""
         ids = {link.id for link in nics}
         others = {device: fault for device, fault in self.faults.value.items() if device not in ids}
-        self.faults.set(others | {device: fault for device, fault in faults.items() if fault})
+        self.faults.set(others | {device: faults[device] for device in ids if faults.get(device)})
 
 
 def _fault(link: Link | None) -> str:

@@ -1,12 +1,13 @@
 """One claim's interfaces into one sandbox and out again. Both survive a kill at any step."""
 
-import asyncio
 import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Iterable, Mapping
 
 from msgspec.structs import replace
 
-from cni.attach import builtin, losses, moving, plugin_calls, routes, shaping, vfs, vlans
+from cni import link_types
+from cni.attach import builtin, losses, moving, plugin_calls, returning, routes, shaping, vlans
+from cni.attach.job_files import JobFiles
 from cni.attach.plugin_calls import run_check, target_of
 from cni.chain import BUILT_IN, Json, ipam_of
 from cni.discovery import namespaces, rdma
@@ -16,9 +17,9 @@ from cni.invoke.verbs import Verbs
 from cni.ipam.allocator import Allocator
 from cni.journal import Entry, Interface, Journal
 from cni.links import HostLinks
-from cni.plan import Attachment, Plan, Port
+from cni.plan import Attachment, Plan
 from dra.base.errors import Problem, explain
-from dra.base.tasks import Locks
+from dra.base.tasks import Locks, side_by_side
 from dra.host import netlink
 from dra.host.machine import Host
 from dra.kube.client import Kube
@@ -35,7 +36,9 @@ class PodInterfaces:
         watch: Watch,
         verbs: Verbs,
         journal: Journal,
+        job_files: JobFiles,
     ) -> None:
+        self.job_files = job_files
         self._host = host
         self._kube = kube
         self._allocator = allocator
@@ -56,8 +59,8 @@ class PodInterfaces:
                 name for attachment in attachments for name in attachment.names
             ):
                 raise Problem(f"ifName: the pod already has an interface {name}; choose another")
-            moves = any(attachment.moves for attachment in attachments)
-            host_links = await (self._watch.refresh() if moves else self._watch.host_links.get())
+            moves = any(attachment.moves or attachment.has_rdma for attachment in attachments)
+            host_links = await (self._watch.refresh() if moves else self._watch.current())
             interfaces = [
                 await self._resolve(_as_now(attachment, host_links), host_links)
                 for attachment in attachments
@@ -65,6 +68,7 @@ class PodInterfaces:
             entry = Entry(record, sandbox, self._boot, tuple(interfaces))
             await self._journal.put(entry)
             try:
+                interfaces = await side_by_side(self._bring(entry, each) for each in interfaces)
                 for number, interface in enumerate(interfaces):
                     interfaces[number] = await self._add(entry, interface)
             except Exception:
@@ -81,6 +85,9 @@ class PodInterfaces:
         """It takes a fresh look at the host, which can be slow."""
         return list(losses.find(self._host, entry, inside, await self._watch.refresh()))
 
+    async def lost_rdma_devices(self, entry: Entry) -> list[losses.Loss]:
+        return list(losses.of_rdma_devices(self._host, entry, await self._watch.host_links.get()))
+
     async def repair(self, entry: Entry, numbers: Iterable[int]) -> Entry:
         """Make these interfaces again and leave the others alone. It fails as `attach` does."""
         interfaces = list(entry.interfaces)
@@ -95,9 +102,24 @@ class PodInterfaces:
                         _as_now(old.attachment, host_links), host_links
                     )
                     await self._journal.put(entry := replace(entry, interfaces=tuple(interfaces)))
-                    added = await self._add(entry, await self._without_ipam(new, old.result))
-                    interfaces[number] = replace(new, result=added.result)
+                    brought = await self._bring(entry, await self._without_ipam(new, old.result))
+                    added = await self._add(entry, brought)
+                    attachment = replace(new.attachment, ports=added.attachment.ports)
+                    interfaces[number] = replace(added, attachment=attachment)
                 return await self._finish(entry, interfaces)
+
+    async def renew_rdma_devices(self, entry: Entry) -> Entry:
+        """The links are left alone, so the pod's IP traffic goes on."""
+        from cni.attach import rdma_devices
+
+        async with self._sandbox_lock(entry.sandbox.id):
+            interfaces = [
+                await rdma_devices.renew(self._host, interface, entry.sandbox.netns)
+                if losses.has_stale_rdma(self._host, interface)
+                else interface
+                for interface in entry.interfaces
+            ]
+            return await self._finish(entry, interfaces)
 
     async def detach(self, entry: Entry) -> None:
         """Each interface gets its turn. Those that fail stay in the journal."""
@@ -124,6 +146,11 @@ class PodInterfaces:
             for interface in entry.interfaces:
                 await run_check(self._verbs, entry, interface, host_links)
 
+    async def restore_files(self, entry: Entry) -> None:
+        if self.job_files.are_missing(entry):
+            async with self._sandbox_lock(entry.sandbox.id):
+                await self.job_files.write(self._journal.attached_in(entry.sandbox))
+
     async def presumed(self, record: Record[Plan], sandbox: Sandbox | None) -> Entry:
         """What a journal entry that cannot be read may have said."""
         host_links = await self._watch.host_links.get()
@@ -143,6 +170,7 @@ class PodInterfaces:
             )
 
         entry = replace(entry, interfaces=tuple(map(indexed, interfaces)), done=True)
+        entry = replace(entry, source_routed=True)
         await self._finish_pod(entry)
         await self._journal.put(entry)
         return entry
@@ -150,13 +178,15 @@ class PodInterfaces:
     async def _finish_pod(self, entry: Entry) -> None:
         """What is the whole pod's, and so depends on its other claims too."""
         sandbox = entry.sandbox
-        others = (
-            other
-            for other in self._journal.entries.values()
-            if other.done and other.sandbox.id == sandbox.id and other.uid != entry.uid
-        )
-        interfaces = [interface for found in (*others, entry) for interface in found.interfaces]
+        others = (other for other in self._journal.attached_in(sandbox) if other.uid != entry.uid)
+        entries = sorted((*others, entry), key=lambda found: found.name)
+        interfaces = [interface for found in entries for interface in found.interfaces]
         await routes.set_default(self._host, sandbox.netns, interfaces)
+        if len(interfaces) > 1:
+            from cni.attach import source_routing
+
+            await source_routing.apply(self._host, sandbox.netns, interfaces)
+        await self.job_files.write(entries)
         if any(interface.attachment.is_listed for interface in entry.interfaces):
             from cni.attach import network_status
 
@@ -196,27 +226,53 @@ class PodInterfaces:
             chain = chain.with_main(**{"device" if attachment.moves else "master": parent})
             if link.topology.pci_address and not attachment.moves:
                 arguments = arguments | {"deviceID": link.topology.pci_address}
-        # RDMA bypasses the kernel's queues, so a mere share of a NIC does not get it.
-        own = (port.taken for port in ports if port.vf or (port.whole and not _is_pinned(port)))
-        nodes = tuple(node for link in own for node in rdma.nodes_of(self._host, link.name))
+        nodes = rdma.nodes(self._host, _with_rdma_ports(attachment, host_links))
         return Interface(replace(attachment, chain=chain, runtime_config=arguments), None, nodes)
 
+    async def _bring(self, entry: Entry, interface: Interface) -> Interface:
+        """The hardware's part, which is slow. It runs no plugin, so it need not wait its turn."""
+        host, netns = self._host, entry.sandbox.netns
+        if interface.attachment.has_rdma and interface.attachment.needs_sandbox:
+            from cni.attach import rdma_devices
+
+            interface = await rdma_devices.before_link(host, self._watch, interface, netns)
+        if interface.attachment.chain.kind == "sriov" and interface.attachment.if_name:
+            await builtin.make(host, self._watch, interface.attachment, netns, entry.uid)
+        return interface
+
     async def _add(self, entry: Entry, interface: Interface) -> Interface:
+        attachment, netns = interface.attachment, entry.sandbox.netns
+        if attachment.vfio and attachment.if_name:
+            return await self._add_addresses(entry, interface)
+        if not (attachment.has_rdma and attachment.needs_sandbox):
+            return await self._add_link(entry, interface)
+        from cni.attach import rdma_devices
+
+        interface = await self._add_link(entry, interface)
+        return await rdma_devices.after_link(self._host, interface, netns)
+
+    async def _add_addresses(self, entry: Entry, interface: Interface) -> Interface:
+        """All that a device needs here which was bound to vfio-pci at prepare."""
+        from cni.attach import vfio
+
+        attachment = interface.attachment
+        ipam = await self._verbs.ipam(attachment.chain, "ADD", target_of(entry, interface))
+        made = replace(interface, result=vfio.result(attachment, entry.sandbox.netns, ipam))
+        plugin_calls.check_addresses(made)
+        await self._allocator.check_given(entry.record.claim, attachment, made.addresses)
+        return made
+
+    async def _add_link(self, entry: Entry, interface: Interface) -> Interface:
         host, attachment, netns = self._host, interface.attachment, entry.sandbox.netns
         if not attachment.if_name:
             return interface
         limits = attachment.limits
         ifbs = (shaping.make_ifb(host, netns, name, limit) for name, limit in limits.items())
-        # Neither half is cut short if the other fails, so that the undoing finds things at rest.
-        outcomes = await asyncio.gather(
-            self._make_link(entry, interface), *ifbs, return_exceptions=True
-        )
-        for outcome in outcomes:
-            if isinstance(outcome, BaseException):
-                raise outcome
+        work: list[Awaitable[Json | None]] = [self._make_link(entry, interface), *ifbs]
+        result, *_ = await side_by_side(work)
         for name, limit in limits.items():
             await shaping.limit(host, netns, name, limit)
-        interface = replace(interface, result=outcomes[0])
+        interface = replace(interface, result=result)
         if interface.addresses and attachment.is_announced:
             from cni.attach import announcements
 
@@ -229,7 +285,8 @@ class PodInterfaces:
         target, result = target_of(entry, interface), None
         await self._vlans.join(entry.uid, attachment)
         if chain.kind in BUILT_IN:
-            await builtin.make(self._host, self._watch, attachment, netns)
+            if chain.kind != "sriov":  # which `_bring` has made
+                await builtin.make(self._host, self._watch, attachment, netns, entry.uid)
             ipam = await self._verbs.ipam(chain, "ADD", target)
             result = await builtin.configure(self._host, attachment, netns, ipam)
         result = await self._verbs.add(chain, target, result)
@@ -244,7 +301,7 @@ class PodInterfaces:
 
     async def _delete(self, entry: Entry, interface: Interface, netns: str) -> None:
         attachment, host = interface.attachment, self._host
-        if not attachment.if_name:
+        if not attachment.needs_sandbox:
             return
         chain, inside = attachment.chain, await namespaces.links_in(host, netns)
         link = next((found for found in inside if found.name == attachment.if_name), None)
@@ -261,23 +318,22 @@ class PodInterfaces:
         finally:
             for leftover in made:
                 await netlink.delete_link(host, "link-delete", netns=netns, index=leftover.index)
-            for port in attachment.ports if attachment.moves else ():
-                await self._recover(port, netns, rebooted=entry.boot != self._boot)
+            if entry.boot == self._boot and not attachment.vfio:
+                await returning.give_back(host, self._watch, entry.uid, attachment, netns, inside)
         await self._vlans.leave(entry.uid, attachment)
 
-    async def _recover(self, port: Port, netns: str, *, rebooted: bool) -> None:
-        if rebooted:
-            return
-        await moving.move_back(self._host, port.taken, netns)
-        if port.vf:
-            await vfs.reset(self._host, self._watch, port)
-        elif link := await moving.on_host(self._host, self._watch, port.link):
-            await moving.restore(self._host, link, port.link)
-        await self._watch.refresh()  # the next claim may be planned at once
+
+def _with_rdma_ports(attachment: Attachment, host_links: HostLinks) -> Attachment:
+    """A function that stays on the host is never planned again, and its device may be renamed."""
+    found = ((port, host_links.find(port.taken.id)) for port in attachment.ports)
+    ports = (port.with_taken(now) if now and now.rdma else port for port, now in found)
+    return replace(attachment, ports=tuple(ports))
 
 
 def _as_now(attachment: Attachment, host_links: HostLinks) -> Attachment:
     """Since the plan was made, a NIC may have been renamed, or taken into use by the host."""
+    if attachment.vfio:
+        return attachment
     ports = []
     for port in attachment.ports:
         link, taken = host_links.find(port.link.id), host_links.find(port.taken.id)
@@ -285,11 +341,11 @@ def _as_now(attachment: Attachment, host_links: HostLinks) -> Attachment:
             raise Problem(
                 f"{port.taken.name} is gone from the host; the pod starts once it is back"
             )
+        if reason := link_types.mismatch(link, attachment.chain):
+            raise Problem(f"{link.name}: {reason}")
+        if attachment.chain.kind == "rdma-device" and not taken.rdma:
+            raise Problem(f"{taken.name} has lost its RDMA device; the pod starts once it is back")
         if attachment.moves and taken.host_use:
             raise Problem(f"{taken.name} cannot move into the pod, since {taken.host_use}")
         ports.append(replace(port, link=link, vf=taken if port.vf else None))
     return replace(attachment, ports=tuple(ports))
-
-
-def _is_pinned(port: Port) -> bool:
-    return not port.terms or bool(port.terms.pinned)

@@ -7,6 +7,7 @@ That is no loss, and such a pod is not disturbed.
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from cni.discovery import rdma
 from cni.journal import Entry, Interface
 from cni.links import HostLinks
 from cni.plan import Port
@@ -23,15 +24,45 @@ class Loss(NamedTuple):
 def is_suspect(entry: Entry, host_links: HostLinks) -> bool:
     """Whether what the host shows is a reason to look inside the pod."""
     return entry.done and any(
-        _host_has_changed(interface, host_links)
+        interface.attachment.chain.kind == "rdma-device"
+        or (interface.attachment.has_link and _host_has_changed(interface, host_links))
         for interface in entry.interfaces
-        if interface.attachment.if_name
+    )
+
+
+def of_rdma_devices(host: Tree, entry: Entry, host_links: HostLinks) -> Iterator[Loss]:
+    """Those that came with no link. One that is made anew is on the host, or has other nodes."""
+    for number, interface in enumerate(entry.interfaces):
+        attachment = interface.attachment
+        port = attachment.ports[0] if attachment.chain.kind == "rdma-device" else None
+        if not port or not port.rdma:
+            continue
+        has_left = port.rdma.exclusive and host.exists(rdma.DEVICES / port.rdma.device)
+        if has_left or set(interface.device_nodes) - set(rdma.nodes(host, attachment)):
+            yield Loss(number, "" if _is_back(port, host_links) else port.taken.name)
+
+
+def has_stale_rdma(host: Tree, interface: Interface) -> bool:
+    """Whether the RDMA device beside a link has gone, or was made anew.
+
+    A reload of the RDMA driver leaves the link alone, and may give the old nodes to another NIC.
+    """
+    attachment = interface.attachment
+    if not (attachment.has_link and interface.device_nodes):
+        return False
+    return bool(set(interface.device_nodes) - set(rdma.nodes(host, attachment))) or any(
+        not rdma.exists(host, port.taken)
+        or rdma.name_now(host, port.taken) != port.rdma.device
+        or (port.rdma.exclusive and host.exists(rdma.DEVICES / port.rdma.device))
+        for port in attachment.ports
+        if port.rdma
     )
 
 
 def lacks_a_name(entry: Entry, inside: Mapping[str, int]) -> bool:
     """`inside` has the indexes of the pod's links, by name."""
-    return any(interface.attachment.names - inside.keys() for interface in entry.interfaces)
+    attachments = (interface.attachment for interface in entry.interfaces)
+    return any(each.names - inside.keys() for each in attachments if each.has_link)
 
 
 def find(
@@ -39,7 +70,7 @@ def find(
 ) -> Iterator[Loss]:
     for number, interface in enumerate(entry.interfaces):
         attachment = interface.attachment
-        if not attachment.if_name:
+        if not attachment.has_link:
             continue
         is_missing = _is_missing(interface, attachment.if_name, inside)
         if not attachment.moves:

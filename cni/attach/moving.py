@@ -36,7 +36,10 @@ async def move_back(host: Host, original: Link, netns: str) -> None:
 async def on_host(host: Host, watch: Watch, original: Link) -> Link | None:
     """The kernel returns hardware some time after its namespace dies. None if it never will."""
     deadline = asyncio.get_running_loop().time() + _RETURN_SECONDS
-    while not (link := (await watch.refresh()).find(original.id)):
+    # An InfiniBand port is there a moment before its IPoIB link is.
+    while not (link := (await watch.refresh()).find(original.id)) or (
+        link.is_bare and original.has_netdev
+    ):
         driver = host.link_name(f"{original.hardware.path}/driver") if original.hardware else None
         if not original.hardware or not driver or driver != original.hardware.driver:
             return None
@@ -51,10 +54,18 @@ async def on_host(host: Host, watch: Watch, original: Link) -> Link | None:
 
 async def restore(host: Host, link: Link, original: Link) -> None:
     """One that the host has taken into use since it came back is left alone."""
+    if not link.has_netdev or not original.has_netdev:
+        return
     pairs = {
         "ifalias": (link.alias, original.alias),
         "mtu": (link.mtu, original.mtu),
-        "address": (link.mac, original.mac),
+        # An IPoIB address begins with the number of a queue pair, which is not ours to set.
+        "address": (
+            link.mac,
+            link.mac.removesuffix(link.guid) + original.guid
+            if link.is_infiniband
+            else original.mac,
+        ),
     }
     changes: dict[str, object] = {}
     # A reload of its driver makes a NIC anew, and its old name may have gone to another by then.

@@ -108,7 +108,7 @@ def _status(host: Host, sandbox: Sandbox, interface: Interface) -> Status:
         mac=result.mac(name),
         mtu=result.mtu(name),
         dns=result.dns or {},
-        device_info=pci_devices.device_info(host, port) if port and attachment.moves else None,
+        device_info=pci_devices.described(host, port) if port and attachment.moves else None,
         gateway=tuple(routes.default_gateways(interface)),
     )
 
@@ -139,7 +139,7 @@ def _links() -> dict[str, Status]:
         )
     for route in routes.defaults():
         gateways[route.link] += filter(None, [route.gateway])
-    links = (scan.parse_link(message.decode()) for message in netlink.dump(netlink.GET_LINK))
+    links = map(scan.parse_link, netlink.dump(netlink.GET_LINK))
     return {
         link.name: Status(
             name="",

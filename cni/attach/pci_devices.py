@@ -2,13 +2,10 @@
 
 from collections.abc import Iterable
 
-import msgspec
-
 from cni.chain import Json
 from cni.plan import Attachment, Port
+from dra import device_info
 from dra.host.tree import Tree
-
-_DEVICE_INFO_VERSION = "1.1.0"
 
 
 def variables(host: Tree, attachment: Attachment, of_pod: Iterable[Attachment]) -> tuple[str, ...]:
@@ -29,23 +26,19 @@ def variables(host: Tree, attachment: Attachment, of_pod: Iterable[Attachment]) 
         for port in other.ports
         if (address := port.taken.topology.pci_address)
     }
-    name = f"PCIDEVICE_{own.resource_name}".replace(".", "_").replace("/", "_").upper()
-    info = msgspec.json.encode(functions, order="sorted").decode()
-    return f"{name}={','.join(functions)}", f"{name}_INFO={info}"
+    return device_info.variables(own.resource_name or "", functions)
 
 
-def device_info(host: Tree, port: Port) -> Json | None:
-    """As the Network Plumbing Working Group's specification of device information has it."""
+def described(host: Tree, port: Port) -> Json | None:
+    """The `device-info` of an entry in the pod's network-status."""
     if not (address := port.taken.topology.pci_address):
         return None
-    pci = {"pci-address": address}
-    if rdma := _children(host, address, "infiniband"):
-        pci["rdma-device"] = ",".join(rdma)
-    return {"type": "pci", "version": _DEVICE_INFO_VERSION, "pci": pci}
+    rdma = _children(host, address, "infiniband")
+    return device_info.of(address, {"rdma-device": ",".join(rdma)} if rdma else None)
 
 
 def _info(host: Tree, address: str) -> Json:
-    info = {"generic": {"deviceID": address}}
+    info = device_info.details(host, address)
     rdma, verbs = (_children(host, address, kind) for kind in ("infiniband", "infiniband_verbs"))
     if rdma and verbs:
         nodes = {"uverbs": f"/dev/infiniband/{verbs[0]}", "rdma_cm": "/dev/infiniband/rdma_cm"}

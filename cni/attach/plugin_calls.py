@@ -33,6 +33,8 @@ def as_run(chain: Chain, attachment: Attachment) -> Chain:
 
     def is_stood_in_for(plugin: Json) -> bool:
         """It would fail on a link that is no veth, and the agent shapes that itself."""
+        if plugin["type"] == "rdma":  # rdma-cni, which would find the device moved already
+            return True
         has_own_rates = plugin.get("ingressRate") or plugin.get("egressRate")
         return plugin["type"] == "bandwidth" and chain.kind in NO_VETH and not has_own_rates
 

@@ -78,7 +78,9 @@ class Pods:
         )
 
     def claims_of(self, sandbox: Sandbox) -> list[Claim]:
-        return [claim for claim in self._beside(sandbox) if sandbox.pod_uid in self._users(claim)]
+        """By their interfaces' names. In one subnet, the first attached carries unbound traffic."""
+        own = (claim for claim in self._beside(sandbox) if sandbox.pod_uid in self._users(claim))
+        return sorted(own, key=lambda claim: self._ledger.records[claim.uid].state.place_in_pod)
 
     def records_beside(self, record: Record[Plan]) -> list[Record[Plan]]:
         """Those of all the claims of its pod, itself included."""

@@ -88,7 +88,7 @@ async def set_up(
             host, "vf-mac", lambda session: session.link("set", index=vf.index, address=mac)
         )
     except netlink.Refused:  # some drivers take a new address only when they start
-        await _rebind(host, vf)
+        await rebind(host, vf)
     link = await moving.on_host(host, watch, vf)
     if not link or link.mac != mac:
         raise Problem(f"{vf.name}: its driver does not take the MAC address {mac}; leave `mac` out")
@@ -96,14 +96,21 @@ async def set_up(
     return replace(link, name=vf.name)
 
 
-async def reset(host: Host, watch: Watch, port: Port) -> None:
+async def reclaim(host: Host, watch: Watch, port: Port) -> Link | None:
+    """Wait for a VF that a pod has had. Gives its NIC, unless it is gone or the host uses it."""
     vf = port.taken
     if not (pf := (await watch.host_links.get()).find(port.link.id)) or not _is_of(vf, pf):
-        return
+        return None
     await _bind(host, vf)
     link = await moving.on_host(host, watch, vf)
-    if link and link.host_use:
+    return None if link and link.host_use else pf
+
+
+async def reset(host: Host, watch: Watch, port: Port) -> None:
+    if not (pf := await reclaim(host, watch, port)):
         return
+    vf = port.taken
+    link = (await watch.host_links.get()).find(vf.id)
     try:
         await vf_settings.apply(host, pf, vf, Settings())
     except Problem as error:
@@ -117,7 +124,7 @@ async def reset(host: Host, watch: Watch, port: Port) -> None:
         if link:
             await moving.restore(host, link, vf)
     except netlink.Refused:
-        await _rebind(host, vf)
+        await rebind(host, vf)
         if link := await moving.on_host(host, watch, vf):
             await moving.restore(host, link, replace(vf, mac=link.mac))
 
@@ -138,7 +145,7 @@ async def _set_alias(host: Host, link: Link, alias: str) -> None:
     )
 
 
-async def _rebind(host: Host, vf: Link) -> None:
+async def rebind(host: Host, vf: Link) -> None:
     await _write(host, "vf-unbind", _driver(vf) / "unbind", _address(vf))
     await _bind(host, vf)
 

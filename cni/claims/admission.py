@@ -10,9 +10,7 @@ from dra.base.errors import Invalid, Problem
 from dra.claim import Claim
 from dra.kube.client import Kube
 from dra.kube.errors import ApiError
-from dra.kube.objects import Object, Resource
-
-_NAMESPACES = Resource("v1", "Namespace", "namespaces", Object)
+from dra.kube.objects import NAMESPACES
 
 
 async def check(kube: Kube, claim: Claim, offer: Offer, networks: Merged) -> None:
@@ -24,7 +22,7 @@ async def check(kube: Kube, claim: Claim, offer: Offer, networks: Merged) -> Non
     guards, labels = list(planner.guards(claim, offer)), {}
     if any(guard.network.namespace_selector.keys != {NAME_LABEL} for guard in guards):
         try:
-            labels = (await kube.get(_NAMESPACES, claim.namespace)).metadata.labels
+            labels = (await kube.get(NAMESPACES, claim.namespace)).metadata.labels
         except ApiError as error:
             raise Problem(
                 f"claim {claim}: cannot tell whether its namespace may join the network "

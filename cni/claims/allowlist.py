@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from cni.chain import LIST_KEYS, Json
 from cni.claims.parameters import Layer
+from cni.claims.settings import GUID_ARGUMENT
 from dra.base.errors import Invalid
 from dra.base.schema import suggest
 
@@ -21,7 +22,10 @@ MAIN_PLUGINS = {
     "vlan": (*_LINK, "master", "vlanId", "mtu"),
     "host-device": (*_LINK, "master", "device"),
     "vxlan": (*_LINK, "master", "id", "mtu"),
-    "sriov": (*_LINK, "master", "vlan", "mtu", "mac", "max_tx_rate"),
+    "sriov": (*_LINK, "master", "vlan", "mtu", "mac", "max_tx_rate", "rdmaIsolation"),
+    "vfio": ("ipam", "dns", "capabilities", "master", "vlan", "mac", "max_tx_rate"),
+    "ipoib": (*_LINK, "master", "mtu"),
+    "rdma-device": ("rdmaIsolation",),
     "bond": (*_LINK, "vlan", "mtu", "mode", "miimon", "xmitHashPolicy", "failOverMac"),
 }
 CHAINED_PLUGINS = {"tuning": ("capabilities", "mac", "mtu", "txQLen", "sysctl"), "sbr": ()}
@@ -30,7 +34,7 @@ IPAM_PLUGINS = {
     "host-local": ("ranges", "subnet", "rangeStart", "rangeEnd", "gateway", "routes"),
     "dhcp": (),
 }
-_CAPABILITIES = ("mac", "ips", "bandwidth")
+_CAPABILITIES = ("mac", "ips", "bandwidth", GUID_ARGUMENT)
 CNI_ARGS = "cni-args"
 """The entry of `cni.allow` that lists the keys of `selection.cniArgs`."""
 # In ipvlan's other modes the host routes the pod's packets, onto any of its interfaces.
@@ -51,6 +55,11 @@ _CLAIM = Author()
 def check(layer: Layer, extra: Extra, *, source: str, author: Author = _CLAIM) -> None:
     _check_keys(layer.config, (*LIST_KEYS, "plugins"), f"{source}: config.", author)
     _check_keys(layer.runtime_config, _CAPABILITIES, f"{source}: runtimeConfig.", author)
+    if GUID_ARGUMENT in layer.runtime_config and "guid" not in extra.get("sriov", ()):
+        raise Invalid(
+            f"{source}: runtimeConfig.{GUID_ARGUMENT}: {author.name} may not choose a GUID, which "
+            "decides the partitions that it is in; an operator can list guid under cni.allow.sriov"
+        )
     for key in map(str, layer.selection.cni_args):
         if key not in extra.get(CNI_ARGS, ()):
             raise Invalid(

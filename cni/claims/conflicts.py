@@ -1,8 +1,9 @@
 """What the scheduler cannot know, or may have counted before the config changed."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from cni.claims import settings
 from cni.plan import Plan, Port, Use
 from dra.base import quantity
 from dra.base.errors import Invalid, Problem
@@ -23,12 +24,32 @@ def check(
     for name in (name for attachment in record.state.attachments for name in attachment.names):
         if names[name] > 1:
             raise Invalid(f"claim {record.claim}: ifName: the pod already has a {name}; rename one")
+    _check_guids(record, others)
     earlier = [(other.claim, use) for other in others for use in other.state.uses]
     for attachment in record.state.attachments:
         for port in attachment.ports:
             use = attachment.use_of(port)
             _check_use(record.claim, port, use, earlier)
             earlier.append((record.claim, use))
+
+
+def guids_of(plan: Plan) -> Iterator[str]:
+    """Of its InfiniBand functions."""
+    for attachment in plan.attachments:
+        for port in (port for port in attachment.ports if port.own_guid):
+            yield settings.guid_of(attachment.chain, attachment.runtime_config) or port.own_guid
+
+
+def _check_guids(record: Record[Plan], others: Sequence[Record[Plan]]) -> None:
+    if not (own := list(guids_of(record.state))):
+        return
+    holders = {guid: other.claim for other in others for guid in guids_of(other.state)}
+    for guid in own:
+        if guid in holders:
+            raise Problem(
+                f"claim {record.claim}: claim {holders[guid]} has the GUID {guid}; choose another"
+            )
+        holders[guid] = record.claim
 
 
 def _check_use(claim: Claim, port: Port, use: Use, earlier: Sequence[tuple[Claim, Use]]) -> None:

@@ -26,6 +26,7 @@ class Parameters(schema.Parameters, frozen=True):
     config: Any = None
     runtime_config: Json = {}
     selection: Selection = Selection()
+    nccl: bool = False
 
 
 class Layer(msgspec.Struct, frozen=True):
@@ -35,6 +36,7 @@ class Layer(msgspec.Struct, frozen=True):
     config: Json = {}
     runtime_config: Json = {}
     selection: Selection = Selection()
+    nccl: bool = False
 
     @property
     def plugins(self) -> list[Json]:
@@ -68,7 +70,9 @@ def parse(raw: object, *, source: str) -> Layer:
                 "PCIDEVICE_*; add selection.resourceName"
             )
         config = {"plugins": [{"type": "sriov"}]}
-    return Layer(parameters.if_name, config, parameters.runtime_config, parameters.selection)
+    return Layer(
+        parameters.if_name, config, parameters.runtime_config, parameters.selection, parameters.nccl
+    )
 
 
 def merge(below: Layer, above: Layer, *, source: str) -> Layer:
@@ -99,6 +103,7 @@ def merge(below: Layer, above: Layer, *, source: str) -> Layer:
         _add(rest[0], rest[1], f"{source}: config.") | ({"plugins": plugins} if plugins else {}),
         below.runtime_config | above.runtime_config,
         msgspec.convert(_add(selections[0], selections[1], f"{source}: selection."), Selection),
+        below.nccl or above.nccl,
     )
 
 

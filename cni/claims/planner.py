@@ -1,11 +1,11 @@
 """From a claim and this node's offer to a plan. The allocation fills in what is the host's."""
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
+from cni import link_types
 from cni.api import parents
-from cni.chain import Chain
-from cni.claims import access, conflicts, settings
+from cni.chain import MOVERS, Chain
+from cni.claims import access, conflicts, naming, settings
 from cni.claims.validation import InterfaceRequest, validate
 from cni.config import Config
 from cni.discovery.facts import ids_of_host, ids_of_pods
@@ -19,32 +19,34 @@ from dra.base.errors import RECREATE, Invalid, Problem
 from dra.claim import Allocation, Claim
 from dra.ledger import Record
 
-_ID_KEYS = {"vlan": "vlanId", "vxlan": "id", "sriov": "vlan", "bond": "vlan"}
+_ID_KEYS = {"vlan": "vlanId", "vxlan": "id", "sriov": "vlan", "vfio": "vlan", "bond": "vlan"}
 _NIC_KEYS = ("master", "device")
 _Free = Mapping[str, list[Link]]
 
 
-def plan(claim: Claim, offer: Offer, others: Sequence[Record[Plan]]) -> Plan:
-    interfaces = validate(claim, offer.facts.config)
-    pods = set(claim.pods)
-    siblings = [record for record in others if not pods.isdisjoint(record.claim.pods)]
-    taken = {
-        name
-        for record in siblings
-        for attachment in record.state.attachments
-        for name in attachment.names
-    }
-    taken |= {interface.if_name for interface in interfaces}
-    spare = (name for number in itertools.count(1) if (name := f"net{number}") not in taken)
+def plan(
+    claim: Claim, offer: Offer, others: Sequence[Record[Plan]], batch: Sequence[Claim] = ()
+) -> Plan:
+    """`batch` has the claims that are prepared with it, in their pod's order."""
+    config = offer.facts.config
+    interfaces = validate(claim, config)
+    pods, peers = set(claim.pods), {peer.uid for peer in batch}
+    siblings = [
+        record
+        for record in others
+        if record.claim.uid in peers or not pods.isdisjoint(record.claim.pods)
+    ]
+    names = naming.choose(claim, interfaces, siblings=siblings, batch=batch, config=config)
     free_vfs = {name: list(nic.vfs) for name, nic in offer.nics.items()}
-    names = (
-        (interface.if_name or next(spare)) if interface.selection.attach else ""
-        for interface in interfaces
-    )
     attachments = tuple(
         _attachment(claim, interface, name, offer, free_vfs)
         for interface, name in zip(interfaces, names, strict=True)
     )
+    ports = (port for attachment in attachments for port in attachment.ports)
+    if Plan(attachments).through_vfio or any(port.taken.on_vfio for port in ports):
+        from cni.claims import vfio
+
+        attachments = tuple(vfio.planned(claim, attachments, offer.facts))
     conflicts.check(Record(claim, Plan(attachments)), others, siblings)
     return Plan(attachments)
 
@@ -95,16 +97,19 @@ def _attachment(
     _check_addresses(interface, offer)
     on_host = chain.kind not in _ID_KEYS
     pool = network.pool if network else None
+    chain = _with_id(interface, chain, offer)
+    _check_link_types(interface, chain, ports)
     return Attachment(
         if_name=if_name,
         allocations=interface.allocations,
-        chain=_with_id(interface, chain, offer),
+        chain=chain,
         runtime_config=interface.runtime_config,
         ports=tuple(ports),
         network=network.name if network else "",
         shared_vlan=(network.vlan or 0) if network and on_host else 0,
         pool=None if not pool else "cluster" if pool.cluster_wide else "node",
         selection=interface.selection,
+        nccl=interface.nccl,
     )
 
 
@@ -129,7 +134,7 @@ def _port(
     if allocation.type == "sriov":
         vf = _take_vf(interface, allocation, nic, offer.facts.config, free_vfs[nic.link.id])
         return _vf_port(interface, chain, nic, share, vf)
-    if chain.kind in ("host-device", "bond") or chain.main.get("mode") == "passthru":
+    if chain.kind in MOVERS or chain.main.get("mode") == "passthru":
         asks = f"claim {claim} asks for {'passthru' if chain.kind == 'macvlan' else chain.kind}"
         if terms.pinned:
             raise Invalid(
@@ -161,7 +166,11 @@ def _take_vf(
     else:
         closed = access.closed_resources(config)
         choices = [vf for vf in free if nic.resource_of.get(vf) not in closed]
-        choices.sort(key=nic.resource_of.__contains__)
+        # Those that the operator has bound serve vfio alone, so it takes them first.
+        is_vfio = interface.chain is not None and interface.chain.kind == "vfio"
+        choices.sort(
+            key=lambda vf: (vf.on_vfio and not is_vfio, vf in nic.resource_of, not vf.on_vfio)
+        )
     if not choices:
         which = f" of {wanted}" if wanted else " outside closed networks" if free else ""
         raise Problem(
@@ -197,7 +206,22 @@ def _vf_port(
     keys, rule = settings.of(chain, interface.runtime_config), nic.rule.sriov
     trust = rule.trust if keys.trust is None else keys.trust in (True, "on")
     spoof_check = rule.spoof_check if keys.spoofchk is None else keys.spoofchk in (True, "on")
-    return Port(nic.link, nic.terms, False, share, vf, trust, spoof_check)
+    guid = link_types.own_guid(nic.link, vf) if nic.link.is_infiniband else ""
+    return Port(nic.link, nic.terms, False, share, vf, trust, spoof_check, own_guid=guid)
+
+
+def _check_link_types(interface: InterfaceRequest, chain: Chain, ports: Sequence[Port]) -> None:
+    for port in ports:
+        where = f"{interface.source}: {port.link.name}"
+        if reason := link_types.mismatch(port.link, chain, of_a_function=bool(port.vf)):
+            raise Invalid(f"{where}: {reason}")
+        if chain.kind == "rdma-device" and not port.rdma:
+            raise Invalid(f"{where}: has no RDMA device to give; select by `rdma`")
+        if port.own_guid and "mac" in interface.runtime_config:
+            raise Invalid(f"{where}: its functions have a GUID, and no MAC address; drop `mac`")
+    takes_one = any(port.own_guid for port in ports)
+    if not takes_one and settings.guid_of(chain, interface.runtime_config, source=interface.source):
+        raise Invalid(f"{interface.source}: only an InfiniBand function takes a GUID; drop it")
 
 
 def _check_nic_keys(interface: InterfaceRequest, chain: Chain, ports: Sequence[Port]) -> None:

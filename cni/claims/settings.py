@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
+from cni import link_types
 from cni.addresses import spans
 from cni.addresses.spans import Span
 from cni.chain import Chain, Json
@@ -20,6 +21,8 @@ HASH_POLICIES = ("layer2", "layer3+4", "layer2+3")
 LINK_STATES = ("auto", "enable", "disable")
 """All three in the kernel's order."""
 MAC_ADDRESS = re.compile(r"(?i)[0-9a-f][02468ace](:[0-9a-f]{2}){5}")
+GUID_ARGUMENT = "infinibandGUID"
+"""A key of `runtimeConfig`."""
 _Megabits = Annotated[int, Meta(ge=0, lt=2**31)]
 
 
@@ -37,6 +40,11 @@ class Settings(msgspec.Struct, frozen=True, rename="camel"):
     link_state: Literal["auto", "enable", "disable"] = msgspec.field(
         default="auto", name="link_state"
     )
+    # sriov on InfiniBand
+    guid: str = ""
+    rdma_isolation: bool = False
+    # ipoib
+    pkey: int | str | None = None
     # bond
     mode: str = "active-backup"
     miimon: Annotated[int, Meta(ge=1, le=60000)] = 100
@@ -54,12 +62,30 @@ class Settings(msgspec.Struct, frozen=True, rename="camel"):
             raise ValueError("mac: expected a unicast address such as 02:00:00:00:00:01")
         if 0 < self.max_tx_rate < self.min_tx_rate:
             raise ValueError("min_tx_rate: is more than max_tx_rate; both are in Mbit/s")
+        if self.pkey is not None:
+            link_types.parse_pkey(self.pkey)
 
 
 def of(chain: Chain, runtime_config: Json, *, source: str = "config") -> Settings:
     mac = chain.request(chain.main, runtime_config, None).get("runtimeConfig", {}).get("mac")
     keys = chain.main | ({"mac": mac} if mac else {})
-    return convert(keys, Settings, source=f"{source}.plugins[0]")
+    return convert(
+        keys | {"guid": guid_of(chain, runtime_config, source=source)},
+        Settings,
+        source=f"{source}.plugins[0]",
+    )
+
+
+def guid_of(chain: Chain, runtime_config: Json, *, source: str = "config") -> str:
+    """The one that the config or the pod asks for; empty if neither does."""
+    given = (chain.main.get("guid"), runtime_config.get(GUID_ARGUMENT))
+    try:
+        guids = {link_types.parse_guid(guid) for guid in given if guid not in (None, "")}
+    except ValueError as error:
+        raise Invalid(f"{source}: {error}") from None
+    if len(guids) > 1:
+        raise Invalid(f"{source}: sets `guid` already; leave {GUID_ARGUMENT} out")
+    return "".join(guids)
 
 
 class _Static(msgspec.Struct, forbid_unknown_fields=True):

@@ -35,6 +35,7 @@ class InterfaceRequest(Struct, frozen=True):
     own_keys: frozenset[str]
     """The plugins' keys that only the claim's author has set."""
     selection: Selection
+    nccl: bool = False
 
     def of(self, *types: str) -> list[Allocation]:
         return [allocation for allocation in self.allocations if allocation.type in types]
@@ -144,6 +145,7 @@ def _interface(
         asked,
         own_keys,
         layer.selection,
+        layer.nccl,
     )
     if chain:
         _check_chain(interface, chain)
@@ -199,6 +201,11 @@ def _check_unpooled(asked: dict[Span, str], config: Config | None) -> None:
 
 
 def _check_chain(interface: InterfaceRequest, chain: Chain) -> None:
+    if interface.nccl and (chain.kind == "vfio" or not interface.selection.attach):
+        raise Invalid(
+            f"{interface.source}: nccl: the pod gets no interface and no RDMA device here that "
+            "NCCL could use; drop nccl"
+        )
     where = f"{interface.source}: config.plugins"
     if chain.kind in allowlist.CHAINED_PLUGINS:
         raise Invalid(f"{where}[0].type: {chain.kind} makes no interface; put it after macvlan")
@@ -213,6 +220,17 @@ def _check_chain(interface: InterfaceRequest, chain: Chain) -> None:
         raise Invalid(f"{where}[0].mode: passthru takes the network's parent; claim a whole NIC")
     if chain.kind == "vlan" and not chains.ipam_of(chain.main):
         raise Invalid(f"{where}[0].ipam: the vlan plugin needs one; add it")
+    needs_a_link = interface.if_name or chain.plugins[1:] or chains.ipam_of(chain.main)
+    if chain.kind == "rdma-device" and (needs_a_link or "mtu" in chain.main):
+        raise Invalid(
+            f"{where}[0].type: rdma-device makes no interface; drop ifName, mtu, ipam and further "
+            "plugins, or use host-device or sriov"
+        )
+    if chain.kind == "vfio":
+        from cni.claims import vfio
+
+        arguments = chain, interface.runtime_config, interface.selection
+        vfio.check(*arguments, whole=bool(interface.of("nic")), source=interface.source)
     if chain.kind in BUILT_IN:
         settings.of(chain, interface.runtime_config, source=f"{interface.source}: config")
 
@@ -233,6 +251,11 @@ def _check_requests(interface: InterfaceRequest, kind: str) -> None:
         case "sriov":
             fits = (nics, vfs, vxlans) == (0, 1, 0) and tags <= 1
             needs = "one SR-IOV device, and perhaps a VLAN id"
+        case "rdma-device":
+            fits, needs = (nics + vfs, tags, vxlans) == (1, 0, 0), "one NIC or one SR-IOV device"
+        case "vfio":
+            fits = (nics + vfs, vxlans) == (1, 0) and tags <= vfs
+            needs = "one NIC, or one SR-IOV device and perhaps a VLAN id"
         case "bond":
             fits = not vxlans and (nics > 1 if not vfs + tags else vfs > 1 > nics and tags <= 1)
             needs = "two NICs or more, or two SR-IOV devices or more and perhaps a VLAN id"

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from cni.api.merge import Refusal
-from cni.api.network import ACCEPTED, READY, Addresses, Condition, NetworkObject, NotReady, Status
+from cni.api.network import ACCEPTED, READY, Addresses, NetworkObject, NotReady, Status
+from dra.kube.objects import Condition
 
 UNREPORTED = "no agent has reported on it"
 _MOST_LISTED = 10
@@ -25,7 +26,7 @@ def status_of(
     def condition(type: str, met: bool, reason: str, message: str) -> Condition:
         status, before = str(met), network.status.condition(type)
         since = before.last_transition_time if before and before.status == status else now
-        return Condition(type, status, reason, message, network.metadata.generation, since or now)
+        return Condition(type, status, reason, message, since or now, network.metadata.generation)
 
     if refusal:
         return Status((condition(ACCEPTED, False, *refusal), condition(READY, False, *refusal)), 0)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from cni import DRIVER
 from cni.api import reports
-from cni.api.network import NETWORKS, Addresses, Condition, NetworkObject
+from cni.api.network import NETWORKS, Addresses, NetworkObject
 from cni.api.watch import NetworkWatch
 from cni.controller.network_status import UNREPORTED, status_of
 from cni.controller.usage import Claim, Usage
@@ -20,7 +20,7 @@ from dra.kube import events
 from dra.kube import resources as api
 from dra.kube.errors import Conflict, NotFound
 from dra.kube.informer import Informer
-from dra.kube.objects import NODES, Object, Struct
+from dra.kube.objects import NODES, WatchedNode
 
 FINALIZER = "network.drayard.io/in-use"
 _PAUSE_SECONDS = 0.5
@@ -29,21 +29,11 @@ _COUNTS_PAUSE_SECONDS = 5
 """The same where only its count of addresses has changed, as it does with every pod."""
 
 
-class _NodeStatus(Struct, frozen=True):
-    conditions: tuple[Condition, ...] = ()
-
-
-class _Node(Object, frozen=True):
-    status: _NodeStatus = _NodeStatus()
-
+class _Node(WatchedNode, frozen=True):
     @property
     def report(self) -> tuple[str, bool]:
         """Its agent's annotation, and whether the node is down, which makes that stale."""
-        down = any(
-            condition.type == "Ready" and condition.status != "True"
-            for condition in self.status.conditions
-        )
-        return self.metadata.annotations.get(reports.ANNOTATION, ""), down
+        return self.metadata.annotations.get(reports.ANNOTATION, ""), self.ready is False
 
 
 class Networks(Feature[NoConfig]):

@@ -22,14 +22,9 @@ class PodSpec(objects.PodSpec, frozen=True):
     init_containers: tuple[Container, ...] = ()
 
 
-class PodCondition(Struct, frozen=True):
-    type: str
-    status: str = ""
-
-
 class PodStatus(objects.PodStatus, frozen=True):
     phase: str = ""
-    conditions: tuple[PodCondition, ...] = ()
+    conditions: tuple[objects.BareCondition, ...] = ()
 
 
 class Pod(objects.Pod, frozen=True):
@@ -42,7 +37,7 @@ class Pod(objects.Pod, frozen=True):
 
     @property
     def is_ready(self) -> bool:
-        return PodCondition("Ready", "True") in self.status.conditions
+        return bool(objects.readiness(self.status.conditions))
 
     def port_named(self, name: str, protocol: str) -> int | None:
         sidecars = (init for init in self.spec.init_containers if init.restart_policy == "Always")

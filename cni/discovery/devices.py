@@ -1,9 +1,10 @@
 """NICs, networks and ids as DRA devices. The controller makes the cluster's with the same code."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
+from cni import link_types
 from cni.api import parents
 from cni.config import MIN_BANDWIDTH, Network, VlanRange
 from cni.discovery import resources
@@ -21,8 +22,9 @@ def cluster_pool(type: str, network: str = "") -> str:
 def of_nic(
     nic: Nic,
     ready_plugins: Iterable[str],
-    networks: Iterable[str] = (),
+    networks: Sequence[str] = (),
     parentless: Iterable[str] = (),
+    of_vfio: Mapping[str, Value] | None = None,
 ) -> Device:
     """`networks` are those whose parent it is."""
     link, terms, hardware = nic.link, nic.terms, nic.link.hardware
@@ -40,7 +42,7 @@ def of_nic(
     attributes: dict[str, Value] = {
         "name": link.name,
         "cni.networking.x-k8s.io/name": link.name,
-        "movable": terms.type == "nic" and not terms.pinned,
+        "movable": terms.type == "nic" and not terms.pinned and not link.is_bare,
         "mac": link.mac,
         "mtu": link.mtu or None,
         "speed": link.speed,
@@ -48,11 +50,20 @@ def of_nic(
         "pciId": hardware.pci_id if hardware else None,
         "kind": None if hardware else link.kind,
         "rdma": link.rdma,
+        "rdmaProtocol": link.rdma_port.protocol if link.rdma_port and link.rdma else None,
     }
+    attributes |= of_vfio or {}
     attributes |= {
-        f"{PLUGIN_DOMAIN}/{re.sub(r'[-.]', '_', plugin)}": True for plugin in ready_plugins
+        f"{PLUGIN_DOMAIN}/{re.sub(r'[-.]', '_', plugin)}": True
+        for plugin in ready_plugins
+        if link_types.can_carry(link, plugin)
     }
     attributes |= parents.attributes(networks, parentless if terms.type == "nic" else ())
+    # Last, since a device that has no room for all of its attributes needs these least.
+    if port := link.rdma_port:
+        mode = "exclusive" if port.exclusive else "shared"
+        attributes |= {"rdmaDevice": port.device, "rdmaMode": mode, "guid": link.guid}
+    attributes.setdefault("vfio", False)  # last, so that it takes no network's room
     return Device(
         name=link.id,
         type=terms.type,
@@ -63,6 +74,7 @@ def of_nic(
         topology=link.topology,
         unhealthy=nic.unhealthy,
         aliases=nic.aliases,
+        dependents=tuple(("network", network) for network in networks),
     )
 
 

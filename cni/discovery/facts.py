@@ -10,6 +10,7 @@ from cni.discovery import nics
 from cni.discovery.nics import Holding
 from cni.links import HostLinks
 from cni.plan import Plan
+from dra.cordons import NONE, Cordons
 from dra.ledger import Record
 
 
@@ -49,6 +50,7 @@ class Facts(Struct, frozen=True):
     """The subnets that this node has taken from pools; None where there is no cluster to ask."""
     advertised: Mapping[str, str] = {}
     """By PCI address, the resource as which a device plugin hands a function out."""
+    cordons: Cordons = NONE
 
 
 def held(records: Iterable[Record[Plan]]) -> Held:

@@ -14,6 +14,7 @@ _MODULES = {
     "vlan": ("8021q", "VLAN_8021Q"),
     "vxlan": ("vxlan", "VXLAN"),
     "bond": ("bonding", "BONDING"),
+    "ipoib": ("ib_ipoib", "INFINIBAND_IPOIB"),
     "bridge": ("bridge", "BRIDGE"),
 }
 """By the kind of link: its module, and its option in the kernel's config."""
@@ -22,7 +23,7 @@ _MODULES = {
 def kinds_of(network: Network) -> list[str]:
     """A function's VLAN is the NIC's work. Any other network's is a link on the host."""
     kind = network.chain.kind
-    tagged = network.vlan and kind not in ("sriov", "bond")
+    tagged = network.vlan and kind not in ("sriov", "vfio", "bond")
     return [name for name in (kind, "vlan" if tagged else "") if name in _MODULES]
 
 

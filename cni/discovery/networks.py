@@ -5,6 +5,7 @@ A reason names no node, so that a Network's status can count the nodes that give
 
 from collections.abc import Collection, Mapping
 
+from cni import link_types
 from cni.config import Network
 from cni.discovery import nics
 from cni.discovery.facts import Facts, ids_of_pods
@@ -15,7 +16,7 @@ from cni.sriov_resources import capacity_name
 DELETED = "its Network is deleted, and stays only for the claims that hold it"
 NO_BLOCK = "its pool has no free block for this node; add a range, or delete Nodes that are gone"
 """The last obstacle that is looked for, so it means that there is no other."""
-_ON_A_NIC = ("macvlan", "ipvlan", "vlan", "vxlan")
+_ON_A_NIC = ("macvlan", "ipvlan", "vlan", "vxlan", "ipoib")
 
 
 def parents(facts: Facts) -> dict[str, Link]:
@@ -75,8 +76,8 @@ def _of_blocks(network: Network, facts: Facts) -> str:
 def _of_parent(network: Network, parent: Link | None, facts: Facts) -> str:
     if not parent:
         return "no NIC on this node matches its parent"
-    if parent.fault:
-        return f"its parent {parent.name}: {parent.fault}"
+    if fault := parent.fault or link_types.mismatch(parent, network.chain):
+        return f"its parent {parent.name}: {fault}"
     if (holding := facts.held.nics.get(parent.id)) and not holding.terms.attachments:
         return f"claims that were promised bandwidth still hold its parent {parent.name}"
     if not (stacking := network.chain.stacking):
@@ -92,20 +93,42 @@ def _of_parent(network: Network, parent: Link | None, facts: Facts) -> str:
 
 def _of_claimed_nics(network: Network, facts: Facts, offered: Collection[Nic]) -> str:
     """With no parent, its pods claim NICs or functions beside it."""
-    working = [nic for nic in offered if not nic.unhealthy]
+    working = [nic for nic in offered if not nic.unhealthy and _fits(network, nic)]
     whole = [nic for nic in working if nic.terms.type == "nic" and not _advertised(nic, facts)]
     movable = [nic for nic in whole if not nic.terms.pinned]
     match network.chain.kind:
+        case "vfio":
+            return _of_vfio(network, facts, working)
         case "sriov":
             return _of_functions(network, facts, working, needed=1)
         case "bond" if network.resource_name or network.vlan:
             return _of_functions(network, facts, working, needed=2)
         case "bond" if len(movable) < 2 and _of_functions(network, facts, working, needed=2):
             return "a bond needs two movable NICs or two with SR-IOV, and this node offers fewer"
+        case "rdma-device" if network.resource_name:
+            return _of_functions(network, facts, working, needed=1)
+        case "rdma-device" if not any(nic.link.rdma for nic in working):
+            return "this node offers no InfiniBand port"
         case "host-device" if not movable:
             return "this node offers no NIC that can move into a pod"
         case kind if kind in _ON_A_NIC and not whole:
             return "it has no parent, and this node offers no NIC to claim beside it"
+    return ""
+
+
+def _fits(network: Network, nic: Nic) -> bool:
+    chain = network.chain.with_main(vlan=network.vlan) if network.vlan else network.chain
+    return not link_types.mismatch(nic.link, chain, of_a_function=nic.terms.type == "sriov")
+
+
+def _of_vfio(network: Network, facts: Facts, offered: Collection[Nic]) -> str:
+    from cni.discovery import vfio
+
+    able = [nic for nic in offered if not vfio.obstacle_of(nic, facts.config, facts.host_links)]
+    if not able:
+        return "this node offers nothing that can be bound to vfio-pci; see `drayard doctor` there"
+    if network.resource_name or network.vlan:
+        return _of_functions(network, facts, able, needed=1)
     return ""
 
 

@@ -96,7 +96,9 @@ def parent_of(network: Network, host_links: HostLinks) -> Link | None:
         for link in host_links.links
         if match and link.fits(match) and (not _kept_for_host(link) or link.is_named_by(match))
     )
-    return next((link for link in usable if not link.is_vf and not link.is_ours), None)
+    return next(
+        (link for link in usable if link.has_netdev and not (link.is_vf or link.is_ours)), None
+    )
 
 
 def choose(
@@ -148,6 +150,9 @@ def choose(
         _, reason = reasons.pop(device, (None, "it is gone from the host"))
         if holding.moved or device not in nics:
             fault = faults.get(device, "") if holding.moved else reason
+            fault = fault or (
+                "it is gone from the PCI bus" if host_links.lacks(holding.link) else ""
+            )
             nic = Nic(holding.link, holding.terms, NicRule(), unhealthy=fault)
             nics[device] = _with_functions(nic, [], {}, holding)
     withheld = [Withheld(link.name, "nic", why, link.topology) for link, why in reasons.values()]
@@ -168,6 +173,8 @@ def _objection(link: Link, rule: NicRule | None) -> str:
         return "no rule under `nics` matches it"
     if rule.withhold:
         return "its rule withholds it"
+    if link.is_bare:
+        return _objection_to_bare(link, rule)
     if rule.sriov and not (link.hardware and link.hardware.possible_vfs):
         return "its rule asks for SR-IOV, which it cannot do"
     if rule.reserve and not rule.bandwidth:
@@ -176,6 +183,17 @@ def _objection(link: Link, rule: NicRule | None) -> str:
         if link.speed - rule.reserve < MIN_BANDWIDTH:
             return "the host's reserve leaves nothing of its speed"
     return ""
+
+
+def _objection_to_bare(link: Link, rule: NicRule) -> str:
+    """A port with no IP interface serves a pod only as a whole RDMA device."""
+    if rule.sriov:
+        return (
+            "its functions get their GUIDs through its IPoIB link, and it has none; load ib_ipoib"
+        )
+    if pinned := _pinned(link, rule, None):
+        return f"it has no IP interface, so a pod can only have all of it, but {pinned}"
+    return link.rdma_port.obstacle if link.rdma_port else ""
 
 
 def _rule_of_resources(link: Link, rule: NicRule) -> NicRule:
@@ -188,7 +206,7 @@ def _terms(
     link: Link, rule: NicRule, network: str | None, holding: Holding | None, *, mixed: bool
 ) -> Terms:
     """The pods of a network, and those of a resource, need not ask for a share."""
-    speed = rule.bandwidth or link.speed
+    speed = None if link.is_bare else rule.bandwidth or link.speed
     terms = Terms(
         type="sriov" if rule.sriov else "nic",
         bandwidth=speed - (rule.reserve or 0) if speed and not rule.best_effort else None,

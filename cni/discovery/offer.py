@@ -5,13 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
+from cni import DRIVER, link_types
 from cni.api import parents
 from cni.config import Config, Network
 from cni.discovery import devices, networks, nics, resources
 from cni.discovery.facts import Facts, ids_of_host, ids_of_pods
 from cni.discovery.nics import Nic
 from cni.links import Link
-from dra.device import Device, Inventory, Withheld
+from dra.cordons import DeviceRef
+from dra.device import Device, Inventory, Value, Withheld
 from dra.slices import pool_name
 
 _MAX_ATTRIBUTES = 32 - 5
@@ -42,7 +44,17 @@ class Offer(Struct, frozen=True):
 
     def reason_against(self, network: Network) -> str:
         """Why no new claim is to get it here; empty where one may."""
-        return networks.DELETED if network.terminating else self.obstacles[network.name]
+        if network.terminating:
+            return networks.DELETED
+        return self.obstacles[network.name] or self._cordon_of_parent(network)
+
+    def _cordon_of_parent(self, network: Network) -> str:
+        parent = self.parents.get(network.name)
+        nic = self.nics.get(parent.id) if parent else None
+        device = self.inventory.find(nic.terms.type, nic.link.id) if nic else None
+        if device and (cordon := self.facts.cordons.covering(DeviceRef.of(DRIVER, device))):
+            return f"its parent {device.label} is {cordon.state}"
+        return ""
 
     @property
     def awaiting_blocks(self) -> frozenset[str]:
@@ -62,12 +74,22 @@ def decide(facts: Facts) -> Offer:
         facts.host_links, config, facts.held.nics, facts.faults, any_carried
     )
     parentless = [
-        network.name
+        network
         for network in config.networks
         if not (network.parent or network.of_tenant or network.chain.kind == "sriov")
     ]
     offered = [
-        devices.of_nic(nic, facts.readiness.plugins, carried.get(name, ()), parentless)
+        devices.of_nic(
+            nic,
+            facts.readiness.plugins,
+            carried.get(name, ()),
+            [
+                network.name
+                for network in parentless
+                if link_types.can_carry(nic.link, network.chain.kind)
+            ],
+            _of_vfio(nic, facts),
+        )
         for name, nic in sorted(chosen.items())
     ]
     notes = [*facts.host_links.notes, *_notes(facts, chosen), *lost_guarantees(carried, chosen)]
@@ -115,6 +137,14 @@ def ids_of_networks(config: Config, kind: str) -> dict[int, str]:
     }
 
 
+def _of_vfio(nic: Nic, facts: Facts) -> Mapping[str, Value]:
+    if not facts.config.allows_vfio:
+        return {}
+    from cni.discovery import vfio
+
+    return vfio.attributes(nic, facts.config, facts.host_links)
+
+
 def _ids(facts: Facts, withheld: list[Withheld]) -> Iterator[Device]:
     for kind, ranges in facts.config.id_ranges.items():
         used = ids_of_pods(facts.held, kind, uncounted_by=pool_name(facts.node, kind))
@@ -160,8 +190,15 @@ def _notes(facts: Facts, chosen: Mapping[str, Nic]) -> Iterator[str]:
         yield "networks' node selectors are not checked without a cluster"
     for nic in chosen.values():
         name, hardware = nic.link.name, nic.link.hardware
-        if not nic.terms.bandwidth and not nic.terms.attachments and not nic.unhealthy:
+        if (
+            not nic.terms.bandwidth
+            and not nic.terms.attachments
+            and nic.link.has_netdev
+            and not nic.unhealthy
+        ):
             yield f"{name} reports no speed; to share it by bandwidth, set `bandwidth` in a rule"
+        if (port := nic.link.rdma_port) and port.obstacle:
+            yield f"{name} is offered without RDMA: {port.obstacle}"
         if len(nic.resources) > resources.MAX_PER_NIC:
             yield f"{name} has more than the limit of {resources.MAX_PER_NIC} resources; merge some"
         if nic.rule.sriov and hardware and len(hardware.vfs) < nic.rule.sriov.vfs:

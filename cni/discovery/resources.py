@@ -8,7 +8,6 @@ from cni.sriov_resources import Function, Resource
 
 MAX_PER_NIC = 8
 """Each is a capacity of the NIC's device, and takes the room of an attribute."""
-_ETHERNET_MAC = len("00:00:00:00:00:00")
 
 
 def resource_of(vf: Link, pf: Link, config: Config) -> Resource | None:
@@ -22,7 +21,7 @@ def resource_of(vf: Link, pf: Link, config: Config) -> Resource | None:
         vendor=vendor,
         device=device,
         driver=vf.hardware.driver or "",
-        link_type="infiniband" if len(vf.mac) > _ETHERNET_MAC else "ether",
+        link_type="infiniband" if vf.is_infiniband or pf.is_infiniband else "ether",
         rdma=vf.rdma,
         number=numbered.index(address),
         pf_name=pf.name,

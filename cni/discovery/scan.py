@@ -1,15 +1,16 @@
 """One look at the host's links, live or recorded."""
 
+import socket
 import struct
-from collections.abc import Callable, Collection, Mapping, Sequence
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
 
 from msgspec.structs import replace
 
 from cni.addresses import spans
 from cni.config import Config, Match
-from cni.discovery import identity, sysfs
+from cni.discovery import identity, rdma, sysfs
 from cni.links import HostLinks, Link, host_uses
 from dra.device import Topology, common_topology
 from dra.host import netlink, threads
@@ -20,6 +21,10 @@ from dra.host.pci import Bus
 _OF_PODS = ("veth", "netkit", "tun")
 _ALWAYS = ("", "ipoib", "vlan", "vxlan")
 _IFF_LOWER_UP = 0x10000
+_IFLA_MTU, _IFLA_LINK, _IFLA_MASTER, _IFLA_IFALIAS = 4, 5, 10, 20
+_IFLA_LINK_NETNSID, _IFLA_PERM_ADDRESS = 37, 54
+_IFLA_INFO_DATA, _IFLA_VLAN_OR_VXLAN_ID, _IFLA_VXLAN_LINK = 2, 1, 3
+_IFA_ADDRESS, _IFA_LOCAL, _RTA_OIF, _RTA_MULTIPATH = 1, 2, 4, 9
 Wanted = Callable[[Link], bool]
 
 
@@ -27,70 +32,102 @@ async def look(host: Host, config: Config, held: Collection[Link] = ()) -> HostL
     """`held` are the links that claims use, which stay in view whatever they are called now."""
     wanted = is_wanted(config, held)
     found = await threads.call(lambda: (_recorded if host.recorded else _live)(host, wanted))
+    if config.allows_vfio:
+        from cni.discovery import vfio
+
+        found = await threads.call(partial(vfio.completed, host, config, found))
     return identity.pinned(found, held)
 
 
-def parse_link(message: Any) -> Link:
-    info = message.get_attr("IFLA_LINKINFO")
-    kind = (info.get_attr("IFLA_INFO_KIND") if info else None) or ""
-    lower, tag = message.get_attr("IFLA_LINK") or 0, 0
-    if kind in ("vlan", "vxlan") and (data := info.get_attr("IFLA_INFO_DATA")):
-        tag = data.get_attr(f"IFLA_{kind.upper()}_ID") or 0
-        lower = data.get_attr("IFLA_VXLAN_LINK") or lower
-    elsewhere = kind in _OF_PODS or message.get_attr("IFLA_LINK_NETNSID") is not None
+def parse_link(message: Message) -> Link:
+    """Every pod's start makes the kernel tell of links, so only what a `Link` holds is decoded."""
+    index, flags = struct.unpack_from("iI", message.body, 4)
+    found = netlink.attributes(message.body[16:])
+    info = netlink.attributes(found.get(netlink.IFLA_LINKINFO, b""))
+    kind, lower, tag = _text(info, netlink.IFLA_INFO_KIND), _number(found, _IFLA_LINK), 0
+    if kind in ("vlan", "vxlan"):
+        data = netlink.attributes(info.get(_IFLA_INFO_DATA, b""))
+        tag = _number(data, _IFLA_VLAN_OR_VXLAN_ID)
+        if kind == "vxlan":
+            lower = _number(data, _IFLA_VXLAN_LINK) or lower
+    elsewhere = kind in _OF_PODS or _IFLA_LINK_NETNSID in found
     return Link(
-        index=message["index"],
-        name=message.get_attr("IFLA_IFNAME"),
-        mac=message.get_attr("IFLA_ADDRESS") or "",
-        mtu=message.get_attr("IFLA_MTU") or 0,
-        up=bool(message["flags"] & netlink.IFF_UP),
-        carrier=bool(message["flags"] & _IFF_LOWER_UP),
+        index=index,
+        name=_text(found, netlink.IFLA_IFNAME),
+        mac=found.get(netlink.IFLA_ADDRESS, b"").hex(":"),
+        mtu=_number(found, _IFLA_MTU),
+        up=bool(flags & netlink.IFF_UP),
+        carrier=bool(flags & _IFF_LOWER_UP),
         kind=kind,
-        alias=message.get_attr("IFLA_IFALIAS") or "",
-        master=message.get_attr("IFLA_MASTER") or 0,
-        lower=0 if elsewhere or lower == message["index"] else lower,
+        alias=_text(found, _IFLA_IFALIAS),
+        master=_number(found, _IFLA_MASTER),
+        lower=0 if elsewhere or lower == index else lower,
         tag=tag,
-        permanent_mac=message.get_attr("IFLA_PERM_ADDRESS") or "",
+        permanent_mac=found.get(_IFLA_PERM_ADDRESS, b"").hex(":"),
     )
 
 
-def all_links(skip: Callable[[Message], bool] = lambda message: False) -> list[Link]:
+def _text(attributes: Mapping[int, bytes], kind: int) -> str:
+    return attributes.get(kind, b"").rstrip(b"\0").decode(errors="replace")
+
+
+def _number(attributes: Mapping[int, bytes], kind: int) -> int:
+    return int.from_bytes(attributes.get(kind, b""), sys.byteorder)
+
+
+def all_links() -> list[Link]:
     """Those of this thread's namespace. It blocks."""
-    found = netlink.dump(
-        netlink.GET_LINK, lambda message: is_usable_link(message) and not skip(message)
-    )
-    return [parse_link(message.decode()) for message in found]
+    return list(map(parse_link, netlink.dump(netlink.GET_LINK, is_usable_link)))
 
 
 def _live(host: Host, wanted: Wanted) -> HostLinks:
-    links = all_links(skip=partial(is_of_a_pod, wanted=wanted))
-    owners: dict[str, int] = {}
-    for message in map(Message.decode, netlink.dump(netlink.GET_ADDRESS, is_global_address)):
-        owners[message.get_attr("IFA_LOCAL") or message.get_attr("IFA_ADDRESS")] = message["index"]
-    defaults = set()
-    for route in map(Message.decode, netlink.dump(netlink.GET_ROUTE, is_default_route)):
-        defaults |= {hop["oif"] for hop in route.get_attr("RTA_MULTIPATH") or ()}
-        defaults.add(route.get_attr("RTA_OIF"))
+    links = [link for link in all_links() if link.kind not in _OF_PODS or wanted(link)]
+    # Decoded here, because pyroute2 takes 10 MiB that an agent with no claims can do without.
+    owners = dict(map(_address_and_link, netlink.dump(netlink.GET_ADDRESS, is_global_address)))
+    routes = netlink.dump(netlink.GET_ROUTE, is_default_route)
+    defaults = {index for route in routes for index in _outgoing_links(route)}
     addresses = {index: address for address, index in reversed(owners.items())}
     found = _described(host, wanted, links, host_uses(links, defaults, addresses))
-    return HostLinks(found, frozenset(map(spans.parse, owners)))
+    return replace(found, addresses=frozenset(map(spans.parse, owners)))
+
+
+def _address_and_link(message: Message) -> tuple[str, int]:
+    """Where there is a local address, the other one is the peer's."""
+    family, index = struct.unpack_from("BxxxI", message.body)
+    found = netlink.attributes(message.body[8:])
+    return socket.inet_ntop(family, found.get(_IFA_LOCAL) or found[_IFA_ADDRESS]), index
+
+
+def _outgoing_links(route: Message) -> Iterator[int]:
+    found = netlink.attributes(route.body[12:])
+    if _RTA_OIF in found:
+        yield _number(found, _RTA_OIF)
+    hops = found.get(_RTA_MULTIPATH, b"")
+    while hops:
+        length, index = struct.unpack_from("Hxxi", hops)
+        yield index
+        hops = hops[length:]
 
 
 def _recorded(host: Host, wanted: Wanted) -> HostLinks:
     links, names = sysfs.recorded_links(host), sysfs.recorded_default_routes(host)
     uses = host_uses(links, {link.index for link in links if link.name in names}, {})
     notes = ["a recording holds no addresses, so a NIC that the host uses may be shown as offered"]
-    return HostLinks(_described(host, wanted, links, uses), notes=tuple(notes if links else ()))
+    found = _described(host, wanted, links, uses)
+    return replace(found, notes=(*(notes if links else ()), *found.notes))
 
 
 def _described(
     host: Host, wanted: Wanted, links: Sequence[Link], uses: Mapping[int, str]
-) -> tuple[Link, ...]:
+) -> HostLinks:
     bus = Bus(host)
     found = [
         replace(sysfs.describe(host, bus, link), host_use=uses.get(link.index, ""))
         for link in filter(wanted, links)
     ]
+    ports = list(rdma.ports(host))
+    found = rdma.assign(host, found, ports)
+    found += (sysfs.describe_bare(host, bus, link) for link in rdma.bare_links(host, found, ports))
     placed = (
         replace(
             link, topology=_of_bond([member for member in found if member.master == link.index])
@@ -99,7 +136,8 @@ def _described(
         else link
         for link in found
     )
-    return tuple(sorted(placed, key=lambda link: link.name))
+    by_name = sorted(placed, key=lambda link: link.name)
+    return HostLinks(tuple(by_name), notes=tuple(rdma.notes(host, bus)))
 
 
 def _of_bond(members: Sequence[Link]) -> Topology:
@@ -121,17 +159,6 @@ def is_wanted(config: Config, held: Collection[Link] = ()) -> Wanted:
         or (link.index, link.kind) in indexes
         or any(map(link.fits, matches))
     )
-
-
-def is_of_a_pod(message: Message, wanted: Wanted) -> bool:
-    """Told without decoding, which would be most of the cost of a scan."""
-    found = netlink.attributes(message.body[16:])
-    info = netlink.attributes(found.get(netlink.IFLA_LINKINFO, b""))
-    texts = (found.get(netlink.IFLA_IFNAME, b""), info.get(netlink.IFLA_INFO_KIND, b""))
-    name, kind = (text.rstrip(b"\0").decode(errors="replace") for text in texts)
-    mac = found.get(netlink.IFLA_ADDRESS, b"").hex(":")
-    (index,) = struct.unpack_from("i", message.body, 4)
-    return kind in _OF_PODS and not wanted(Link(index, name, mac, kind=kind))
 
 
 def is_usable_link(message: Message) -> bool:

@@ -22,11 +22,7 @@ def describe(tree: Tree, bus: Bus, link: Link) -> Link:
     megabits = tree.read_int(folder / "speed") or 0
     # Drivers say "unknown" with -1, in 16 or 32 bits.
     known = 0 < megabits < 2**31 and megabits != 0xFFFF
-    link = replace(
-        link,
-        speed=megabits * 10**6 if known else None,
-        rdma=bool(rdma.devices_of(tree, link.name)),
-    )
+    link = replace(link, speed=megabits * 10**6 if known else None)
     if not _is_physical(tree, link):
         return link
     function = bus.behind(folder / "device")
@@ -35,6 +31,25 @@ def describe(tree: Tree, bus: Bus, link: Link) -> Link:
         # A USB NIC hangs behind a controller, whose address is not its own.
         function, topology = None, Topology(None, topology.pcie_root, topology.numa_node)
     return replace(link, hardware=_hardware(tree, link, function), topology=topology)
+
+
+def describe_bare(tree: Tree, bus: Bus, link: Link) -> Link:
+    """An InfiniBand port that has no IP interface. It keeps its id if it gets one later."""
+    assert link.rdma_port
+    folder, port = rdma.DEVICES / link.rdma_port.device, link.rdma_port.number - 1
+    if function := bus.behind(folder / "device"):
+        hardware = _of_function(tree, folder, function, port)
+    else:
+        name = f"guid-{link.guid.replace(':', '-')}" if link.guid else link.name
+        hardware = Hardware(device_name(name), str(tree.resolve(folder / "device")), port=port)
+    return replace(link, hardware=hardware, topology=bus.topology(function))
+
+
+def describe_function(tree: Tree, bus: Bus, function: Function) -> Link:
+    """One whose driver makes no link. It has the id that its link would have."""
+    hardware = _of_function(tree, function.path, function, 0)
+    hardware = replace(hardware, path=str(function.path), driver=function.driver)
+    return Link(0, function.address, hardware=hardware, topology=bus.topology(function))
 
 
 def recorded_links(tree: Tree) -> list[Link]:
@@ -89,29 +104,33 @@ def _is_physical(tree: Tree, link: Link) -> bool:
         and not (link.lower and link.kind)
         and (tree.link_name(folder / "device") is not None or tree.exists(folder / "device"))
         and not tree.exists(folder / "phy80211")
+        and not (link.is_infiniband and tree.exists(folder / "parent"))
         and not _REPRESENTOR.fullmatch(tree.read(folder / "phys_port_name") or "")
     )
 
 
 def _hardware(tree: Tree, link: Link, function: Function | None) -> Hardware:
     folder = NET / link.name
+    if function:
+        return _of_function(tree, folder, function, tree.read_int(folder / "dev_port") or 0)
     path, driver = str(tree.resolve(folder / "device")), tree.link_name(folder / "device/driver")
-    if not function:
-        mac = (link.permanent_mac or link.mac).replace(":", "-")
-        return Hardware(device_name(f"mac-{mac}" if mac else link.name), path, driver)
-    port = tree.read_int(folder / "dev_port")
+    mac = (link.permanent_mac or link.mac).replace(":", "-")
+    return Hardware(device_name(f"mac-{mac}" if mac else link.name), path, driver)
+
+
+def _of_function(tree: Tree, folder: PurePosixPath, function: Function, port: int) -> Hardware:
     vfs: list[str] = []
     while address := tree.link_name(function.path / f"virtfn{len(vfs)}"):
         vfs.append(address)
     ids = (function.vendor, function.device)
     return Hardware(
         id=pci_name(function.address) + (f"-port{port}" if port else ""),
-        path=path,
-        driver=driver,
+        path=str(tree.resolve(folder / "device")),
+        driver=tree.link_name(folder / "device/driver"),
         pci_id=None if None in ids else "{:04x}:{:04x}".format(*ids),
         pf=function.parent,
         vfs=tuple(vfs),
         possible_vfs=tree.read_int(function.path / "sriov_totalvfs") or 0,
-        port=port or 0,
+        port=port,
         port_id=tree.read(folder / "phys_port_id") or "",
     )

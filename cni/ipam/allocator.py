@@ -4,13 +4,15 @@ Every address of every pool is held by an IPAddress object, whatever the pool's 
 no edit of the config can give it out again, on this node or on another.
 """
 
+import asyncio
 import logging
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import ExitStack, nullcontext
 
 from msgspec.structs import replace
 
 from cni.addresses import spans
+from cni.addresses.pool import Pool
 from cni.addresses.spans import Span
 from cni.config import Config
 from cni.ipam import ip_addresses
@@ -23,7 +25,7 @@ from cni.journal import Journal
 from cni.plan import Attachment, Plan
 from dra.base import logs
 from dra.base.errors import RECREATE, Problem
-from dra.base.tasks import Changes, Job, Latest
+from dra.base.tasks import Changes, Job, Latest, side_by_side
 from dra.claim import Claim
 from dra.driver import Context
 from dra.kube import resources as api
@@ -58,28 +60,35 @@ class Allocator:
         }
 
     async def assign(self, record: Record[Plan]) -> None:
+        """The interfaces take their addresses side by side, and one write records them all."""
         claim = record.claim
         self._assignments.released.discard(claim.uid)
         attachments = list(record.state.attachments)
+        lacking = [at for at, each in enumerate(attachments) if each.pool and not each.addresses]
+        if not lacking:
+            return
         names = [attachment.if_name for attachment in attachments]
-        for number, attachment in enumerate(attachments):
-            if not attachment.pool or attachment.addresses:
-                continue
-            network = self._config.value.network(attachment.network)
-            if not network or not (pool := network.pool):
-                raise Problem(
-                    f"network {attachment.network}: the config no longer has its pool; "
-                    f"put the pool back, or {RECREATE}"
-                )
-            store, holder = await self._ip_addresses(), await self._holder(claim, attachment)
-            with closing(Picker(store, self._assignments, holder, pool)) as picker:
-                try:
+        store, pickers, turn = await self._ip_addresses(), ExitStack(), asyncio.Lock()
+
+        async def pick(number: int) -> None:
+            attachment = attachments[number]
+            pool, holder = self._pool_of(attachment), await self._holder(claim, attachment)
+            picker = Picker(store, self._assignments, holder, pool)
+            pickers.callback(picker.close)
+            try:
+                # Two interfaces of a StatefulSet's pod would both go for a spare reservation.
+                async with turn if holder.replica else nullcontext():
                     attachments[number] = await picker.pick(
                         attachment, self._context.node_name, self.blocks.value, names
                     )
-                finally:
-                    if not pool.cluster_wide:
-                        self.foreign.set(self.foreign.value | picker.passed_over)
+            finally:
+                if not pool.cluster_wide:
+                    self.foreign.set(self.foreign.value | picker.passed_over)
+
+        with pickers:
+            try:
+                await side_by_side(map(pick, lacking))
+            finally:
                 plan = replace(record.state, attachments=tuple(attachments))
                 await self._ledger.put(Record(claim, plan))
 
@@ -168,6 +177,15 @@ class Allocator:
         store = await self._ip_addresses()
         async with self._assignments.lock(claim.uid):
             return await store.retake(await self._holder(claim, attachment), address)
+
+    def _pool_of(self, attachment: Attachment) -> Pool:
+        network = self._config.value.network(attachment.network)
+        if not network or not network.pool:
+            raise Problem(
+                f"network {attachment.network}: the config no longer has its pool; "
+                f"put the pool back, or {RECREATE}"
+            )
+        return network.pool
 
     async def _holder(self, claim: Claim, attachment: Attachment) -> Holder:
         holder = Holder(claim, attachment.if_name, attachment.network)

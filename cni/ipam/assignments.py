@@ -37,6 +37,8 @@ def with_addresses(
 
 def takes_a_mac(attachment: Attachment) -> bool:
     """An ipvlan link has its parent's, a whole NIC keeps its own, and one that is stated wins."""
+    if any(port.link.is_infiniband for port in attachment.ports):
+        return False
     stated = (keys.get("mac") for keys in (attachment.runtime_config, *attachment.chain.plugins))
     return attachment.chain.kind not in ("ipvlan", "host-device") and not any(stated)
 

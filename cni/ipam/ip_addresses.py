@@ -4,6 +4,7 @@ The API server lets only one creation succeed, which is all the consensus that a
 `cni.ipam.objects` says what such an object looks like.
 """
 
+import asyncio
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 
@@ -42,6 +43,8 @@ class IpAddresses:
     def __init__(self, kube: Kube, node: Node) -> None:
         self._kube = kube
         self._node = node.metadata
+        self._listing = asyncio.Lock()
+        self._earlier: dict[str, list[IpAddress]] = {}
 
     async def take(
         self,
@@ -50,11 +53,11 @@ class IpAddresses:
         start: int,
         reserve: Callable[[str], bool] = lambda address: True,
     ) -> str | None:
-        """One address of one group; the same again if it is asked twice.
+        """One address of one group; the same again if an earlier prepare has taken it.
 
         `reserve` is told of each address before it is tried, and may rule it out.
         """
-        for ip_address in await self._of({CLAIM: holder.claim.uid}):
+        for ip_address in await self._taken_earlier(holder.claim.uid):
             if self._is_for(ip_address, holder) and is_in(ip_address.metadata.name, usable):
                 return ip_address.metadata.name
         candidates = filter(reserve, map(str, spans.walk(usable, start)))
@@ -163,6 +166,13 @@ class IpAddresses:
         return objects.held(
             found.metadata.name, holder._replace(replica=replica), self._node
         ).metadata
+
+    async def _taken_earlier(self, uid: str) -> list[IpAddress]:
+        """Listed once for all of a claim's interfaces. Each prepare makes its own instance."""
+        async with self._listing:
+            if uid not in self._earlier:
+                self._earlier[uid] = await self._of({CLAIM: uid})
+            return self._earlier[uid]
 
     async def _of(self, labels: dict[str, str]) -> list[IpAddress]:
         return await self._kube.list(IP_ADDRESSES, labels=selector(labels))

@@ -11,11 +11,13 @@ from dra.base.errors import Invalid
 RESOURCE_NAME = "k8s.v1.cni.cncf.io/resourceName"
 
 _COMMON = ("type", "name", "cniVersion", "ipam", "dns", "capabilities", "args", "mtu")
+_OF_A_FUNCTION = (
+    *("mac", "vlanQoS", "vlanProto", "spoofchk", "trust"),
+    *("link_state", "min_tx_rate", "max_tx_rate"),
+)
 _SERVED = {
-    "sriov": (
-        *("mac", "vlanQoS", "vlanProto", "spoofchk", "trust"),
-        *("link_state", "min_tx_rate", "max_tx_rate"),
-    ),
+    "sriov": (*_OF_A_FUNCTION, "rdmaIsolation"),
+    "vfio": _OF_A_FUNCTION,
     "bond": ("mode", "miimon", "failOverMac", "xmitHashPolicy"),
 }
 """The keys of sriov-cni and bond-cni that the agent, which stands in for them, acts on."""
@@ -24,6 +26,7 @@ _BOND_MEMBERS = "a bond is made of NICs that the pod claims for it, not of its o
 _LOST = {
     "host-device": {"kernelpath": "a claim cannot select a NIC by its path; use pciBusID"},
     "sriov": {"deviceID": "the agent chooses the virtual function"},
+    "vfio": {"deviceID": "the agent chooses the virtual function"},
     "bond": {
         "links": _BOND_MEMBERS,
         "linksInContainer": _BOND_MEMBERS,
@@ -34,9 +37,10 @@ _LOST = {
 _CLAIMED = {
     "host-device": "a whole NIC",
     "sriov": "an SR-IOV device",
+    "vfio": "an SR-IOV device, or a whole NIC",
     "bond": "two NICs, or two SR-IOV devices",
 }
-_TAKE_NO_DEVICE = ("macvlan", "ipvlan", "bridge", "cnv-bridge", "ptp")
+_TAKE_NO_DEVICE = ("macvlan", "ipvlan", "ipoib", "bridge", "cnv-bridge", "ptp")
 _OVS_BRIDGES = "ovs-cni.network.kubevirt.io/"
 
 KEYS = (
@@ -67,11 +71,11 @@ def place(plugin: Json, *, parent: str | None, resource: str, remarks: Remarks) 
         remarks.note("", f"beside the network, each pod must claim {_CLAIMED[kind]}")
         keys["vlan"], nic = main.pop("vlan", None), _take_nic(main, remarks)
         main = _as_served(main, remarks)
-    elif kind in BUILT_IN:
+    elif kind in BUILT_IN and kind != "ipoib":
         remarks.lose("type", f"the agent makes {kind} links itself, from an id that a pod claims")
     elif kind in CHAINED_PLUGINS:
         remarks.lose("type", f"{kind} makes no interface; chain it after the plugin that does")
-    elif "master" in main or kind in ("macvlan", "ipvlan"):
+    elif "master" in main or kind in ("macvlan", "ipvlan", "ipoib"):
         master = main.pop("master", None)
         if not (parent or master):
             raise Invalid("has no master, and so uses the uplink; set one, or give --parent")

@@ -13,7 +13,7 @@ from cni.addresses.spans import Span
 from cni.chain import BUILT_IN, LIST_KEYS, Json
 from cni.claims import settings
 from cni.config import Match, Network
-from cni.multus import ipam, main_plugin
+from cni.multus import infiniband, ipam, main_plugin
 from cni.multus.main_plugin import RESOURCE_NAME
 from cni.multus.remarks import Remark, Remarks, as_go_reads
 from dra.base import documents
@@ -23,7 +23,7 @@ from dra.base.schema import convert
 KIND = "NetworkAttachmentDefinition"
 STICKY = "drayard.io/sticky"
 _OLD_VERSIONS = ("0.1.0", "0.2.0")
-_NOT_PASSED = ("portMappings", "infinibandGUID", "ipRanges", "aliases", "CNIDeviceInfoFile")
+_NOT_PASSED = ("portMappings", "ipRanges", "aliases", "CNIDeviceInfoFile")
 """The capabilities for which no pod can give a value."""
 
 
@@ -69,7 +69,7 @@ def translate(
     try:
         whole = read_config(definition, remarks)
         resource = definition.annotations.get(RESOURCE_NAME, "").strip()
-        first, *rest = whole["plugins"]
+        first, *rest = infiniband.as_built_in(whole["plugins"], remarks)
         main, keys, nic = main_plugin.place(
             first, parent=parent, resource=resource, remarks=remarks
         )
@@ -117,7 +117,7 @@ def read_config(definition: Definition, remarks: Remarks) -> Json:
 
 
 def _read_plugin(given: Json, where: str, remarks: Remarks) -> Json:
-    plugin = as_go_reads(given, main_plugin.KEYS, where)
+    plugin = as_go_reads(given, (*main_plugin.KEYS, *infiniband.KEYS), where)
     if isinstance(plugin.get("ipam"), dict):
         keys = convert(plugin["ipam"], Json, source=f"{where}ipam")
         plugin["ipam"] = keys = as_go_reads(keys, ("type", "dns"), f"{where}ipam.")

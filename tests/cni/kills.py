@@ -10,7 +10,13 @@ def host_state():
 
 
 async def survives_every_kill(
-    machine, claim, *, pod_survives=True, state=host_state, when_open=lambda sandbox: None
+    machine,
+    claim,
+    *,
+    pod_survives=True,
+    state=host_state,
+    when_open=lambda sandbox: None,
+    points=every_point,
 ):
     before = state()
 
@@ -18,7 +24,7 @@ async def survives_every_kill(
         await machine.stop(await machine.start(claim))
         await machine.unprepare(claim)
 
-    for fuse in every_point():
+    for fuse in points():
         async with machine.running(fuse):
             await fuse.until_blown(lifetime())
         sandbox = machine.sandboxes[0] if machine.sandboxes else machine.new_sandbox("db")

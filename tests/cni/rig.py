@@ -38,7 +38,7 @@ def _silent_cluster():
             raise NotServed("the cluster does not serve networks", 404)
         await asyncio.Event().wait()
 
-    kube = AsyncMock()
+    kube = AsyncMock(compactor=None)
     kube.find.return_value = None
     kube.list.return_value = []
     kube.snapshot.side_effect = snapshot

@@ -7,15 +7,7 @@ from msgspec.structs import replace
 from cni import DRIVER
 from cni.api.watch import NetworkWatch
 from cni.controller.endpoints import slices
-from cni.controller.endpoints.objects import (
-    ENDPOINT_SLICES,
-    MANAGED_BY,
-    MANAGER,
-    NETWORK,
-    SERVICES,
-    EndpointSlice,
-    Service,
-)
+from cni.controller.endpoints.objects import MANAGER, NETWORK, SERVICES, Service
 from cni.controller.workloads import PODS
 from cni.ipam import objects
 from cni.ipam.objects import IP_ADDRESSES, IpAddress, Parent
@@ -26,6 +18,7 @@ from dra.controller.workqueue import DONE, RETRY, Result, WorkQueue
 from dra.kube.errors import Conflict, NotFound
 from dra.kube.informer import Informer
 from dra.kube.objects import Object
+from dra.kube.services import ENDPOINT_SLICES, MANAGED_BY, EndpointSlice
 
 _PAUSE_SECONDS = 0.1
 """From a pod's event to its Services' reconcile, so that a burst of pods makes one write."""

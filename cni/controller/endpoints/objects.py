@@ -1,75 +1,15 @@
-"""Services and EndpointSlices."""
+"""The Services that ask for the addresses of a network."""
 
-from msgspec import field
-
-from dra.kube.objects import Object, Resource, Struct
+from dra.kube import services
 
 NETWORK, SELECTOR = "drayard.io/network", "drayard.io/selector"
-MANAGED_BY, MANAGER = "endpointslice.kubernetes.io/managed-by", "drayard.io"
-SERVICE_NAME = "kubernetes.io/service-name"
+MANAGER = "drayard.io"
 
 
-class ServicePort(Struct, frozen=True):
-    port: int
-    name: str = ""
-    protocol: str = "TCP"
-    app_protocol: str | None = None
-    target_port: int | str = 0
-
-
-class ServiceSpec(Struct, frozen=True):
-    cluster_ip: str = field(default="", name="clusterIP")
-    selector: dict[str, str] = {}
-    ports: tuple[ServicePort, ...] = ()
-    ip_families: tuple[str, ...] = ()
-    publish_not_ready_addresses: bool = False
-
-
-class Service(Object, frozen=True):
-    spec: ServiceSpec = ServiceSpec()
-
+class Service(services.Service, frozen=True):
     @property
     def is_annotated(self) -> bool:
         return not self.metadata.annotations.keys().isdisjoint((NETWORK, SELECTOR))
 
 
-class Port(Struct, frozen=True):
-    name: str = ""
-    protocol: str = "TCP"
-    port: int | None = None
-    app_protocol: str | None = None
-
-
-class Conditions(Struct, frozen=True):
-    ready: bool | None = None
-    serving: bool | None = None
-    terminating: bool | None = None
-
-
-class Target(Struct, frozen=True):
-    kind: str = ""
-    namespace: str = ""
-    name: str = ""
-    uid: str = ""
-
-
-class Endpoint(Struct, frozen=True):
-    addresses: tuple[str, ...]
-    conditions: Conditions = Conditions()
-    hostname: str = ""
-    node_name: str = ""
-    target_ref: Target | None = None
-
-
-class EndpointSlice(Object, frozen=True):
-    address_type: str
-    endpoints: tuple[Endpoint, ...] | None = None
-    ports: tuple[Port, ...] | None = None
-
-    @property
-    def service_key(self) -> str:
-        return f"{self.metadata.namespace}/{self.metadata.labels.get(SERVICE_NAME)}"
-
-
-SERVICES = Resource("v1", "Service", "services", Service)
-ENDPOINT_SLICES = Resource("discovery.k8s.io/v1", "EndpointSlice", "endpointslices", EndpointSlice)
+SERVICES = services.SERVICES.read_as(Service)

@@ -13,23 +13,22 @@ from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
 from typing import NamedTuple
 
 from cni.api.merge import Merged
-from cni.controller.endpoints import objects
-from cni.controller.endpoints.objects import (
-    NETWORK,
-    SELECTOR,
-    Conditions,
-    Endpoint,
-    EndpointSlice,
-    Port,
-    Service,
-    Target,
-)
+from cni.controller.endpoints.objects import MANAGER, NETWORK, SELECTOR, Service
 from cni.controller.workloads import Pod
 from cni.ipam.objects import IpAddress, Parent
 from dra.base.errors import Invalid
 from dra.device import device_name, digest
 from dra.kube.label_selectors import label_selector
 from dra.kube.objects import Metadata, OwnerReference
+from dra.kube.services import (
+    MANAGED_BY,
+    SERVICE_NAME,
+    Conditions,
+    Endpoint,
+    EndpointSlice,
+    Port,
+    Target,
+)
 
 MAX_SELECTOR_BYTES = 4096
 _ENDPOINTS_PER_SLICE = 100
@@ -161,7 +160,7 @@ def _slice(
 ) -> EndpointSlice:
     name, uid = service.metadata.name, service.metadata.uid
     shape = [(port.name, port.protocol, port.port) for port in ports]
-    labels = {objects.SERVICE_NAME: name, objects.MANAGED_BY: objects.MANAGER}
+    labels = {SERVICE_NAME: name, MANAGED_BY: MANAGER}
     metadata = Metadata(
         name=f"{name}-{family.lower()}-{digest(f'{uid} {shape}')}-{number}",
         namespace=service.metadata.namespace,

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from cni import link_types
 from cni.chain import Json
 from cni.selection import Bandwidth
 from dra.base import schema
@@ -25,7 +26,6 @@ MAX_ELEMENTS = 32
 _REFERENCE = re.compile(r"(?:(?P<namespace>[^/@]*)/)?(?P<name>[^/@]*)(?:@(?P<interface>[^/@]*))?")
 _UNSUPPORTED = {
     "portmappings": "no host port is forwarded to a second interface; drop the key",
-    "infiniband-guid": "InfiniBand functions are not supported; drop the key",
     "deviceid": "the scheduler chooses the device; give the definition a resourceName",
     "ipam-claim-reference": "IPAMClaims are not supported; pin the address with `ips`",
 }
@@ -39,6 +39,7 @@ class Element(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields
     interface: str = ""
     ips: tuple[str, ...] = ()
     mac: str = ""
+    infiniband_guid: str = ""
     bandwidth: Bandwidth | None = None
     default_route: tuple[str, ...] | None = None
     cni_args: Json = {}
@@ -126,7 +127,15 @@ def _element(entry: Json, number: int, namespace: str) -> Element:
         namespace=element.namespace or namespace,
         interface=element.interface or f"net{number + 1}",
         mac=element.mac and _mac(element.mac, where),
+        infiniband_guid=element.infiniband_guid and _guid(element.infiniband_guid, where),
     )
+
+
+def _guid(text: str, where: str) -> str:
+    try:
+        return link_types.parse_guid(text)
+    except ValueError as error:
+        raise Invalid(f"{where}.infiniband-guid: {error}") from None
 
 
 def _mac(text: str, where: str) -> str:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from cni import DRIVER
 from cni.chain import Json, ipam_of
 from cni.claims import parameters, validation
+from cni.claims.settings import GUID_ARGUMENT
 from cni.config import Config
 from cni.multus.controller.annotation import NETWORKS, Element
 from cni.multus.controller.serving import Served
@@ -112,6 +113,7 @@ class PodClaim:
             cni_args=element.cni_args,
         )
         asked = {"ips": element.ips, "mac": element.mac, "bandwidth": element.bandwidth}
+        asked[GUID_ARGUMENT] = element.infiniband_guid
         runtime = {key: value for key, value in asked.items() if value}
         self._configure(requests, selection, ifName=element.interface, runtimeConfig=runtime)
 

@@ -10,11 +10,13 @@ from cni.config import Network
 from cni.multus.controller.config import MultusConfig
 from dra.base.errors import Invalid
 
+_OF_A_FUNCTION = (
+    *("vlanQoS", "vlanProto", "spoofchk", "trust"),
+    *("link_state", "min_tx_rate", "max_tx_rate"),
+)
 _BEYOND_A_CLAIM = {
-    "sriov": (
-        *("vlanQoS", "vlanProto", "spoofchk", "trust"),
-        *("link_state", "min_tx_rate", "max_tx_rate"),
-    ),
+    "sriov": _OF_A_FUNCTION,
+    "vfio": _OF_A_FUNCTION,
     "tuning": ("promisc", "allmulti"),
     "vrf": ("vrfname", "table"),
     "bandwidth": ("capabilities", "ingressRate", "ingressBurst", "egressRate", "egressBurst"),

@@ -84,7 +84,10 @@ def serve(
     definition = Definition(namespace, found.metadata.name, found.spec.config, annotations)
     main = _main_plugin(definition, source)
     ipam = chain.ipam_of(main)
-    if main["type"] in ("sriov", "host-device") and RESOURCE_NAME in annotations:
+    if (
+        main["type"] in ("sriov", "ib-sriov", "vfio", "host-device")
+        and RESOURCE_NAME in annotations
+    ):
         check_resource(annotations[RESOURCE_NAME], resources, source=source)
     elif annotations.get(RESOURCE_NAME) not in resources:
         annotations.pop(RESOURCE_NAME, None)  # another device plugin's, which goes on serving it
@@ -115,7 +118,7 @@ def serve(
     nic = ""
     if network.chain.kind == "host-device":
         nic = _nic_selector(translated.nic, config, source)
-    elif network.chain.kind in ("sriov", "bond") and not network.resource_name:
+    elif network.chain.kind in ("sriov", "vfio", "bond") and not network.resource_name:
         raise Invalid(f"{source}: names no functions; give it the annotation {RESOURCE_NAME}")
     return Served(wanted, network, nic, tuple(str(note) for note in translated.notes if note.key))
 

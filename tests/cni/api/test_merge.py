@@ -8,9 +8,9 @@ from msgspec import inspect
 
 from cni.api import parents, reports
 from cni.api.merge import MAX_OBJECTS, merge
-from cni.api.network import Condition, NetworkObject, Status, parse, spec_of
+from cni.api.network import NetworkObject, Status, parse, spec_of
 from cni.config import Network
-from dra.kube.objects import Metadata
+from dra.kube.objects import Condition, Metadata
 from tests.cni.hosts import config
 
 MACVLAN = {"type": "macvlan"}

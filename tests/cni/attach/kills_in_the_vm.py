@@ -1,6 +1,6 @@
 """The kills of test_kills.py, for the links that need the VM's kernel or its SR-IOV NIC.
 
-They are too slow there for `make test`; docs/design/performance.md has their command.
+They are too slow there for `make test`; docs/design/development.md has their command.
 """
 
 import json

@@ -33,7 +33,7 @@ def test_each_claim_gives_a_container_all_of_its_functions_and_a_sidecar_none():
     assert [attachment.if_name for attachment in of_pod] == ["net1", "net2", "net3", ""]
     env = {}
     for record in records:
-        edits = gate.device_edits(Host(), map(Interface, record.state.attachments), of_pod)
+        edits = gate.device_edits(Host(), None, map(Interface, record.state.attachments), of_pod)
         env |= {key: dict(pair.split("=") for pair in edits[key].env) for key in edits}
     assert env["x-vf"] == env["z-vf"] == env["spare-vf"]
     assert (env["x-vf"][NAME], env["y-vf"][NAME], env["x"]) == ("pci:c,pci:a,pci:d", "pci:b", {})
@@ -46,7 +46,7 @@ def test_a_function_is_described_with_its_rdma_device(tmp_path):
     host = Host(recording=tmp_path)
     (record,) = planned([allocated("db", *function("x", 1))], *NICS, **CONFIG)
     (attachment,) = record.state.attachments
-    assert pci_devices.device_info(host, attachment.ports[0]) == {
+    assert pci_devices.described(host, attachment.ports[0]) == {
         "type": "pci",
         "version": "1.1.0",
         "pci": {"pci-address": "pci:a", "rdma-device": "mlx5_2"},

@@ -2,10 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cni.claims import planner
 from cni.links import Link
 from dra.base.errors import Problem
+from dra.ledger import Record
 from tests.cni.authoring import allocated, exclusive, own, share, static, trusted
-from tests.cni.hosts import GIGABIT, nic, planned
+from tests.cni.hosts import GIGABIT, nic, offer_of, planned
 
 TENTH = GIGABIT // 10
 MACVLAN, MOVE = {"type": "macvlan"}, {"type": "host-device"}
@@ -75,6 +77,26 @@ def test_a_bond_of_two_vfs_of_one_nic_is_refused():
 def test_the_claims_of_one_pod_get_distinct_names_by_default():
     records = planned([on_eth1(name, MACVLAN, pod="p") for name in "ab"], nic("eth1"))
     assert [record.state.attachments[0].if_name for record in records] == ["net1", "net2"]
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (3, 2, 1, 0), (1, 3, 0, 2)])
+def test_default_names_follow_the_pods_order_whichever_claim_is_planned_first(order):
+    second = share("other", "eth1", TENTH), own("other", MACVLAN)
+    batch = [
+        on_eth1("bad", {"type": "tuning"}, pod="p"),
+        allocated("z", share("nic", "eth1", TENTH), own("nic", MACVLAN), *second, pod="p"),
+        on_eth1("y", MACVLAN, pod="p"),
+        on_eth1("x", MACVLAN, pod="p", ifName="net2"),
+        on_eth1("w", MACVLAN, pod="p"),
+    ]
+    records = []
+    for claim in (batch[1 + number] for number in order):
+        offer = offer_of(nic("eth1"), held=records)
+        records.append(Record(claim, planner.plan(claim, offer, records, batch)))
+    assert {
+        record.claim.name: [attachment.if_name for attachment in record.state.attachments]
+        for record in records
+    } == {"z": ["net1", "net3"], "y": ["net4"], "x": ["net2"], "w": ["net5"]}
 
 
 def test_a_networks_pod_never_joins_a_guarantee_that_was_given_before_the_network_came():

@@ -38,6 +38,7 @@ def functions(kube, ns, vm, config):
         vm.sh("echo 0 >/sys/class/net/eth1/device/sriov_numvfs")
 
 
+@pytest.mark.slow
 def test_a_resources_network_is_ready_only_by_its_functions_and_hands_out_only_those(
     kube, ns, functions
 ):

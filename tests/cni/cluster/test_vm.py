@@ -59,6 +59,7 @@ def assert_fails_over(ns, pod, set_link):
         set_link(side, up=True)
 
 
+@pytest.mark.slow
 def test_a_bond_of_two_nics_survives_the_loss_of_one_and_both_come_back_from_a_dead_namespace(
     kube, ns, vm, peer
 ):
@@ -95,6 +96,7 @@ def tagged_peer(vm):
     vm.run("ip", "netns", "delete", "tagged")
 
 
+@pytest.mark.slow
 def test_a_private_vlan_is_one_pods_and_the_one_that_a_host_uses_is_withheld(
     kube, ns, vm, config, tagged_peer
 ):
@@ -112,6 +114,7 @@ def test_a_private_vlan_is_one_pods_and_the_one_that_a_host_uses_is_withheld(
     assert "VID: 101" in ns.exec("second", "cat", "/proc/net/vlan/net1")
 
 
+@pytest.mark.slow
 def test_twenty_interfaces_share_a_networks_vlan_which_goes_with_the_last(
     kube, ns, vm, config, tagged_peer
 ):
@@ -153,6 +156,7 @@ def test_ipvlan_works_but_not_beside_macvlan_and_a_whole_nic_brings_its_rdma_dev
         vm.run("rdma", "link", "delete", "rxe0")
 
 
+@pytest.mark.slow
 def test_a_hosts_bond_is_a_parent_that_cannot_move_and_its_member_is_not_offered(
     kube, ns, vm, config, peer
 ):
@@ -195,6 +199,7 @@ def make_vfs(kube, ns, vm, config):
     vm.sh("echo 0 | tee /sys/class/net/eth[12]/device/sriov_numvfs")
 
 
+@pytest.mark.slow
 def test_a_vf_is_set_carries_traffic_and_is_reset_and_a_bond_of_two_waits_for_it(
     ns, vm, peer, make_vfs, tagged_peer
 ):
@@ -242,6 +247,7 @@ def test_a_vf_is_set_carries_traffic_and_is_reset_and_a_bond_of_two_waits_for_it
     assert [name.rstrip("0123456789") for name in names] == ["eth", "vf"], "eth2's took a name"
 
 
+@pytest.mark.slow
 def test_a_vf_gets_the_settings_of_its_network_and_the_pod_finds_it(kube, ns, vm, config, make_vfs):
     """The emulated NIC has no 802.1ad, lowest rate or link state. A pod that needs one is told."""
     sriov = {"type": "sriov", "vlanQoS": 5, "max_tx_rate": 200, "link_state": "auto"}

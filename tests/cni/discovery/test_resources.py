@@ -89,7 +89,7 @@ def test_a_selector_that_would_be_passed_over_is_refused(selectors, message):
 def test_a_resource_that_cannot_be_served_is_named_and_its_network_is_not_ready():
     network = {"name": "blue", "config": {"type": "sriov"}, "resource-name": A}
     offer = offer_of(*LINKS, networks=[network], **plugin(a={"drivers": ["vfio-pci"]}))
-    assert "user-space driver" in offer.obstacles["blue"]
+    assert "no rule has `vfio: true`" in offer.obstacles["blue"]
     assert any(A in note for note in offer.inventory.notes)
 
 

@@ -12,6 +12,7 @@ from cni.ipam.objects import Holder
 from dra.base.errors import Problem
 from dra.claim import Claim
 from dra.kube.objects import NODES
+from tests.cni.ipam.rig import with_pool
 from tests.dra.rig import until
 from tests.faults import every_point
 
@@ -94,3 +95,25 @@ async def test_a_node_that_is_registered_again_takes_its_addresses_back(api, nod
     assert not await IpAddresses(api, nodes[1]).retake(
         Holder(new_claim(), "net1", NETWORK), address
     )
+
+
+async def test_a_claims_interfaces_take_their_addresses_at_once_through_any_kill(api, agents):
+    agent, names = agents[0], [f"net{number}" for number in range(1, 7)]
+    agent.config.set(with_pool(ranges=[{"subnet": "198.19.15.128/29"}]))
+
+    async def recorded_and_held(claim):
+        attachments = agent.ledger.records[claim.uid].state.attachments
+        recorded = [address for attachment in attachments for address in attachment.addresses]
+        assert sorted(recorded) == sorted(await held_by(api, agent.node.value))
+        await agent.unprepare(claim)
+        return len(recorded)
+
+    for fuse in every_point():
+        claim = new_claim()
+        await fuse.until_blown(agent.start(fuse).prepare(claim, *names[:3]))
+        await agent.start().prepare(claim, *names[:3])
+        assert await recorded_and_held(claim) == 3, fuse
+    assert fuse.passed.count("after ledger-write") == 2  # the plan, and then all its addresses
+    with pytest.raises(Problem, match="every IPv4 address of its pool is held"):
+        await agent.prepare(claim := new_claim(), *names, "net7")
+    assert await recorded_and_held(claim) == 6

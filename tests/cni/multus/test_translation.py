@@ -90,7 +90,7 @@ def test_keys_are_read_in_any_letter_case_as_the_plugins_read_them():
         ({"type": "sriov", "deviceID": "0000:03:02.0"}, {}, "deviceID"),
         ({"type": "host-device", "kernelpath": "/sys/devices/x"}, {}, "kernelpath"),
         ({"type": "tuning"}, {}, "type"),
-        ({"type": "ib-sriov"}, FAST, RESOURCE_NAME),
+        ({"type": "userspace"}, FAST, RESOURCE_NAME),
     ],
 )
 def test_what_a_pod_would_miss_is_a_loss(config, annotations, key):

@@ -134,7 +134,7 @@ def test_what_reaches_the_host_is_refused_until_the_operator_allows_it(config, c
         ({"type": "sriov", "SpoofChk": "off"}, "intel.com/fast", "pose as others"),
         ({"type": "sriov"}, None, "resourceName"),
         ({"type": "sriov"}, "intel.com/slow", "intel.com/slow is unknown"),
-        ({"type": "sriov"}, "intel.com/dpdk", "user-space driver"),
+        ({"type": "sriov"}, "intel.com/dpdk", "no rule has `vfio: true`"),
         (
             {"type": "bond", "linksInContainer": True, "links": [{"name": "net1"}]},
             None,
