@@ -18,7 +18,7 @@ from gpu.unit import Gpu
 T = TypeVar("T")
 
 # CUDA images set this to `all`, which NVIDIA's runtime would obey.
-_NO_OTHER_NVIDIA_GPU = "NVIDIA_VISIBLE_DEVICES=void"
+NO_OTHER_NVIDIA_GPU = "NVIDIA_VISIBLE_DEVICES=void"
 
 
 class Grant(NamedTuple):
@@ -48,7 +48,7 @@ class Access:
                 parts += self._toolkit.edits(gpu)
             else:
                 ids[gpu.name] = self._toolkit.device_id(gpu)
-        return Grant(_merged([*parts, Edits(env=(_NO_OTHER_NVIDIA_GPU,))]), ids)
+        return Grant(_merged([*parts, Edits(env=(NO_OTHER_NVIDIA_GPU,))]), ids)
 
     def checked(self, gpus: Iterable[Gpu]) -> list[Gpu]:
         """The GPUs, each with how it gets into a container, or why it cannot."""

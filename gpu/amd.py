@@ -68,6 +68,7 @@ def _units(
         product_name=product or None,
         model=products.model(product),
         uuid=_uuid(serial),
+        serial_number=tree.read(card.folder / "serial_number") or None,
         memory=tree.read_int(card.folder / "mem_info_vram_total") or None,
     )
     units = [_unit(whole, node, siblings) for node in nodes]

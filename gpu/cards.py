@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from dra.device import Topology, device_name, pci_name
-from dra.host.pci import Bus, Function
+from dra.host.pci import VFIO_DRIVER, Bus, Function
 from dra.host.tree import Tree
 from gpu.unit import Gpu
 
@@ -93,9 +93,8 @@ def fell_off_bus(tree: Tree, card: Card) -> bool:
 def _is_gpu(function: Function) -> bool:
     # Of the three, only AMD classes GPUs as processing accelerators; Intel's are NPUs.
     display = (function.class_code or 0) >> 16 == 0x03
-    return function.is_accelerator and (
-        function.vendor == AMD or (display and function.vendor in (NVIDIA, INTEL))
-    )
+    is_known = function.vendor in (NVIDIA, INTEL) or function.driver == VFIO_DRIVER
+    return function.is_accelerator and (function.vendor == AMD or (display and is_known))
 
 
 def _drm_card(tree: Tree, bus: Bus, folder: PurePosixPath, nodes: tuple[str, ...]) -> Card:

@@ -28,6 +28,13 @@ def findings(host: Host, config: Gpus, folders: Folders, gpus: Sequence[Gpu]) ->
     if ready:
         summary = ", ".join(f"{count} x {label}" for label, count in sorted(ready.items()))
         found.insert(0, Finding("GPUs", "ok", summary))
+    if config.vfio:
+        from dra import passthrough
+        from gpu import vfio
+
+        whole = (gpu for gpu in wanted if gpu.is_function)
+        obstacles = {gpu.name: vfio.obstacle(host, gpu) for gpu in whole}
+        found += passthrough.findings(host, "GPUs", obstacles)
     return found or [Finding("GPUs", "skipped", "all are withheld; `drayard inspect` says why")]
 
 

@@ -15,7 +15,7 @@ from dra.claim import Claim
 from dra.driver import Context
 from dra.host import mounts, threads
 from dra.ledger import Ledger, Record
-from gpu.access import Access, Grant
+from gpu.access import NO_OTHER_NVIDIA_GPU, Access, Grant
 from gpu.offer import Decision, Offer
 from gpu.plan import Plan, follow
 
@@ -90,6 +90,9 @@ class ClaimSpecs:
     def _current(self, record: Record[Plan]) -> list[Offer]:
         current = []
         for allocation, planned in zip(record.claim.allocations, record.state.offers, strict=True):
+            if planned.vfio:
+                current.append(planned)
+                continue
             found = self._decision.value.find(allocation.type, allocation.device)
             if not found:
                 raise Problem(f"{planned.gpu} is no longer offered as a {allocation.type}")
@@ -107,10 +110,21 @@ class ClaimSpecs:
     ) -> dict[str, Grant]:
         requests = defaultdict(list)
         for allocation, given in zip(claim.allocations, offers, strict=True):
-            requests[allocation.main_request].append(given.gpu)
+            requests[allocation.main_request].append(given)
         return {
-            name: await threads.call(partial(access.grant, own)) for name, own in requests.items()
+            name: await threads.call(partial(self._grant, access, name, own))
+            for name, own in requests.items()
         }
+
+    def _grant(self, access: Access, request: str, offers: Sequence[Offer]) -> Grant:
+        """A config entry covers a whole request, so all of its GPUs come in the same way."""
+        gpus = [offer.gpu for offer in offers]
+        if not offers[0].vfio:
+            return access.grant(gpus)
+        from gpu import vfio
+
+        edits = vfio.edits(self._context.host, self._cdi.folder, request, gpus)
+        return Grant(replace(edits, env=(*edits.env, NO_OTHER_NVIDIA_GPU)), {})
 
     async def _entries(
         self, uid: str, grants: Mapping[str, Grant], *, mapped: bool

@@ -54,6 +54,9 @@ class Gpus(Section, frozen=True):
     withhold: tuple[Match, ...] = ()
     """GPUs not to offer, as matches like that of `share`. It wins over `share`. A withheld GPU that
     a claim holds shows as unhealthy."""
+    vfio: bool = False
+    """Let a claim have a whole GPU bound to vfio-pci, for a virtual machine, and offer the GPUs
+    that are bound to it already. It needs an IOMMU."""
     nvml_library: str | None = None
     """The host's path of `libnvidia-ml.so.1`. By default the usual library folders are searched,
     under the driver root that the GPU Operator reports, `/`, `/run/nvidia/driver`,
@@ -68,7 +71,8 @@ class Gpus(Section, frozen=True):
             raise ValueError("nvml-library must be an absolute path on the host")
 
     def shares(self, gpu: Gpu) -> int:
-        return next((rule.shares for rule in self.share if rule.match.fits(gpu)), 1)
+        rules = () if gpu.on_vfio else self.share
+        return next((rule.shares for rule in rules if rule.match.fits(gpu)), 1)
 
     def withholds(self, gpu: Gpu) -> bool:
         return any(match.fits(gpu) for match in self.withhold)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from dra.device import pci_name
 from dra.host import threads
 from dra.host.machine import Host
+from dra.host.pci import VFIO_DRIVER
 from gpu import amd, cards, intel, nvidia, products
 from gpu.cards import Card
 from gpu.config import Gpus
@@ -52,7 +53,12 @@ def scan_sysfs(host: Host, config: Gpus) -> SysfsScan:
     checked = (
         _checked(host, gpu, by_address.get(gpu.topology.pci_address or ""), found) for gpu in gpus
     )
-    return SysfsScan(tuple(sorted(checked, key=lambda gpu: gpu.name)))
+    ordered = sorted(checked, key=lambda gpu: gpu.name)
+    if config.vfio:
+        from gpu import vfio
+
+        ordered = [vfio.described(host, gpu) for gpu in ordered]
+    return SysfsScan(tuple(ordered))
 
 
 async def once(host: Host, config: Gpus) -> list[Gpu]:
@@ -73,16 +79,19 @@ def _other(host: Host, config: Gpus, card: Card) -> list[Gpu]:
         return []
     if driver in intel.DRIVERS:
         return [intel.describe(host, card)]
-    if not native and not card.renders:
+    if not native and not card.renders and driver != VFIO_DRIVER:
         return []
     gpu = cards.describe(host, card)
     product = products.product_name(host, gpu.pci_id)
     gpu = replace(gpu, product_name=product, model=products.model(product))
+    if gpu.on_vfio:
+        reason = f"{driver} keeps it for virtual machines; set gpus.vfio to offer it to them"
+        return [gpu if config.vfio else replace(gpu, withheld=reason)]
     if driver == nvidia.DRIVER or config.renders(driver or card.folder.name):
         return [gpu]
     if native and not driver:
         return [replace(gpu, unreachable=f"no driver is bound to it; load {native}")]
-    if driver in ("vfio-pci", "pci-stub"):
+    if driver == "pci-stub":
         return [replace(gpu, withheld=f"{driver} keeps it for virtual machines")]
     name = driver or card.folder.name
     cure = f"add {name} to gpus.render-drivers" + (f", or load {native}" if native else "")
@@ -100,6 +109,7 @@ def _checked(host: Host, gpu: Gpu, card: Card | None, found: Sequence[Card]) -> 
         return gpu  # recordings leave out much, and that is no fault of the GPU
     if cards.fell_off_bus(host, card):
         return replace(gpu, unreachable="it has fallen off the PCI bus; see dmesg")
-    if gpu.kernel_driver != nvidia.DRIVER and not any("renderD" in node for node in gpu.nodes):
+    needs_drm = gpu.kernel_driver not in (nvidia.DRIVER, VFIO_DRIVER)
+    if needs_drm and not any("renderD" in node for node in gpu.nodes):
         return replace(gpu, unreachable="its driver has made no render node; see dmesg")
     return gpu

@@ -80,10 +80,14 @@ def own_nodes(tree: Tree, gpu: Gpu) -> list[str]:
 
 def keeps_its_node(tree: Tree, gpu: Gpu) -> bool:
     """What the kernel module says, for a whole GPU that NVML cannot be asked about."""
-    facts = tree.read(f"/proc/driver/nvidia/gpus/{gpu.topology.pci_address}/information") or ""
-    minors = re.findall(r"(?m)^Device Minor:\s*(\d+)", facts)
-    nodes = tuple(f"/dev/nvidia{minor}" for minor in minors)
+    nodes = nodes_at(tree, gpu.topology.pci_address or "")
     return bool(nodes) and nodes == gpu.nodes and not gpu.partition
+
+
+def nodes_at(tree: Tree, address: str) -> tuple[str, ...]:
+    facts = tree.read(f"/proc/driver/nvidia/gpus/{address}/information") or ""
+    minors = re.findall(r"(?m)^Device Minor:\s*(\d+)", facts)
+    return tuple(f"/dev/nvidia{minor}" for minor in minors)
 
 
 def _link_domain(address: str, report: Report) -> str | None:

@@ -23,6 +23,14 @@ class Offer(Struct, frozen=True):
 
     gpu: Gpu
     shares: int = 1
+    vfio: bool = False
+    """Its claim has it bound to vfio-pci."""
+
+    def through_vfio(self) -> "Offer":
+        """Its own driver's nodes are gone then, and their numbers free for another GPU."""
+        return Offer(
+            replace(self.gpu, nodes=(), toolkit=False, copied=False, unready=""), vfio=True
+        )
 
     @property
     def type(self) -> str:
@@ -196,6 +204,8 @@ def _device(offer: Offer) -> Device:
         "parentUUID": gpu.parent_uuid,
         "pciID": gpu.pci_id,
         "kernelDriver": gpu.kernel_driver,
+        "vfio": gpu.vfio and gpu.is_function and not shared,
+        "iommuGroup": gpu.iommu_group,
     }
     capacity = {}
     if shared:

@@ -20,6 +20,11 @@ class Plan(Struct, frozen=True, omit_defaults=True):
     boot: str = ""
     """The boot in which its containers got their nodes."""
 
+    @property
+    def through_vfio(self) -> list[str]:
+        """The PCI addresses of the GPUs that the claim has bound to vfio-pci."""
+        return [offer.gpu.topology.pci_address or "" for offer in self.offers if offer.vfio]
+
     def is_of(self, boot: str) -> bool:
         return self.boot in ("", boot)
 

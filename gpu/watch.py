@@ -18,6 +18,7 @@ from gpu.config import GpuConfig
 from gpu.discovery import SysfsScan
 from gpu.nvml import monitor
 from gpu.nvml.report import Report
+from gpu.nvml.sampler import Sampler
 from gpu.unit import Gpu
 
 RESCAN_SECONDS = 30.0
@@ -25,13 +26,18 @@ RESCAN_SECONDS = 30.0
 
 
 class Watch:
-    def __init__(self, host: Host, folders: Folders, config: Latest[GpuConfig]) -> None:
+    def __init__(
+        self, host: Host, folders: Folders, config: Latest[GpuConfig], sampler: Sampler
+    ) -> None:
+        self._sampler = sampler
         self._host = host
         self._folders = folders
         self._config = config
         self._sysfs: Latest[SysfsScan] = Latest()
         self._nvml: Latest[tuple[Report, tuple[xids.Fault, ...]]] = Latest()
         self.gpus: Latest[list[Gpu]] = Latest()
+        self.closed: Latest[frozenset[str]] = Latest(frozenset())
+        """The addresses of GPUs that NVML must let go of, since they are to leave their driver."""
         self.looked = Signal()
         """Fires after each look at the GPUs' files, whatever it found."""
 
@@ -70,9 +76,11 @@ class Watch:
         wanted: tuple[str | None, tuple[str, ...]] | None = None
         probe = None
         async with asyncio.TaskGroup() as tasks:
-            async for _ in Changes(self._sysfs, self._config):
-                config = self._config.value.gpus
-                before, wanted = wanted, (config.nvml_library, self._sysfs.value.for_nvml(config))
+            async for _ in Changes(self._sysfs, self._config, self.closed):
+                config, closed = self._config.value.gpus, self.closed.value
+                addresses = self._sysfs.value.for_nvml(config)
+                addresses = tuple(address for address in addresses if address not in closed)
+                before, wanted = wanted, (config.nvml_library, addresses)
                 if wanted != before:
                     if probe:
                         probe.cancel()
@@ -84,7 +92,9 @@ class Watch:
         if not addresses:
             self._nvml.set((Report(), faults))
             return
-        async with aclosing(monitor.reports(self._host, library, addresses)) as reports:
+        async with aclosing(
+            monitor.reports(self._host, library, addresses, self._sampler)
+        ) as reports:
             async for report in reports:
                 now = time.clock_gettime(time.CLOCK_BOOTTIME)
                 before, faults = faults, xids.advance(faults, report, self._config.value.gpus, now)

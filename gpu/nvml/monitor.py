@@ -13,6 +13,7 @@ from dra.base.tasks import Backoff
 from dra.host import children
 from dra.host.tree import Tree
 from gpu.nvml.report import Asking, Board, Report
+from gpu.nvml.sampler import Sampler
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ async def once(tree: Tree, configured: str | None, addresses: Sequence[str]) -> 
 
 
 async def reports(
-    tree: Tree, configured: str | None, addresses: Sequence[str]
+    tree: Tree, configured: str | None, addresses: Sequence[str], sampler: Sampler | None = None
 ) -> AsyncGenerator[Report, None]:
     """Reports without end. A hang or a crash becomes the error of one GPU, or of a report."""
     blamed: dict[str, Board] = {}
@@ -61,7 +62,7 @@ async def reports(
     while True:
         trusted = [address for address in addresses if address not in blamed]
         arguments = (library(tree, configured), str(REPORT_SECONDS), *trusted)
-        lines = children.lines("gpu.nvml.probe", arguments, silence=SILENCE_SECONDS)
+        lines = _probe(arguments, sampler or Sampler())
         asking, retry_at = None, time.monotonic() + retry
         try:
             async with aclosing(lines):
@@ -87,3 +88,13 @@ async def reports(
                 blamed, retry = {}, min(retry * 2, _LONGEST_RETRY_SECONDS)
             else:
                 await refusals.pause()
+
+
+async def _probe(arguments: Sequence[str], sampler: Sampler) -> AsyncGenerator[bytes, None]:
+    with sampler.connected() as channel:
+        lines = children.lines(
+            "gpu.nvml.probe", arguments, silence=SILENCE_SECONDS, stdin=channel.fileno()
+        )
+        async with aclosing(lines):
+            async for line in lines:
+                yield line

@@ -1,35 +1,75 @@
 """The child process: `python -m gpu.nvml.probe LIBRARY SECONDS ADDRESS...`.
 
 It reports every SECONDS, and at once after an XID. It opens no GPU but those that it is given.
+Its standard input is a socket, on which the agent asks for readings.
 """
 
 import contextlib
 import ctypes
 import os
+import socket
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import msgspec
 import pynvml as nvml
 
-from gpu.nvml import queries
+from gpu.nvml import queries, sampler
 from gpu.nvml.queries import Handle
 from gpu.nvml.report import Asking, Board, Report, Xid
 
 _NO_INSTANCE = 0xFFFFFFFF
 _XIDS_A_REPORT = 64
 _TURNS_BEFORE_REOPENING = 6
+_GRACE_SECONDS = 0.1
 
 Message = Asking | Report
+
+
+class _Readings:
+    """Each is taken in a thread of its own, and a GPU that hangs is not asked a second time."""
+
+    def __init__(self) -> None:
+        self.handles: dict[str, Handle] = {}
+        self.xids: Counter[str] = Counter()
+        self._threads: dict[str, threading.Thread] = {}
+
+    def serve(self) -> NoReturn:
+        """The process ends with the agent."""
+        try:
+            for address, reply in sampler.requests(socket.socket(fileno=0)):
+                if (last := self._threads.get(address)) and last.is_alive():
+                    last.join(_GRACE_SECONDS)
+                if last and last.is_alive():
+                    reply.close()
+                    continue
+                thread = threading.Thread(target=self._answer, args=(address, reply), daemon=True)
+                thread.start()
+                self._threads[address] = thread
+        finally:
+            os._exit(0)
+
+    def pause(self) -> None:
+        """The library must not be shut down under a call."""
+        self.handles = {}
+        for thread in list(self._threads.values()):
+            thread.join(_GRACE_SECONDS * 10)
+
+    def _answer(self, address: str, reply: socket.socket) -> None:
+        with reply, contextlib.suppress(nvml.NVMLError, OSError):
+            if handle := self.handles.get(address):
+                reply.send(msgspec.json.encode(queries.reading(handle, self.xids[address])))
 
 
 class _Session:
     """From one nvmlInit to its shutdown."""
 
-    def __init__(self, addresses: list[str]) -> None:
+    def __init__(self, addresses: list[str], readings: _Readings) -> None:
+        self._readings = readings
         self._addresses = addresses
         self._events = queries.optional(nvml.nvmlEventSetCreate)
         self._handles: dict[str, Handle] = {}
@@ -42,6 +82,7 @@ class _Session:
         for address in self._addresses:
             yield Asking(address)
             self._open(address)
+        self._readings.handles = self._handles
         xids: tuple[Xid, ...] = ()
         patience = _TURNS_BEFORE_REOPENING
         while True:
@@ -52,6 +93,7 @@ class _Session:
             yield Report(driver_version=version or None, boards=boards, xids=xids)
             patience -= any(board.error for board in boards.values())
             xids = tuple(self._wait(seconds))
+            self._readings.xids.update(xid.address for xid in xids)
             if patience <= 0 and not xids:
                 return
 
@@ -97,12 +139,15 @@ def _pointer(handle: Any) -> int | None:
 
 
 def _messages(library: str, seconds: float, addresses: list[str]) -> Iterator[Message]:
+    readings = _Readings()
+    threading.Thread(target=readings.serve, daemon=True).start()
     try:
         # pynvml asks the loader for the library by its name, and so gets this copy.
         ctypes.CDLL(library)
         while True:
             nvml.nvmlInit()
-            yield from _Session(addresses).messages(seconds)
+            yield from _Session(addresses, readings).messages(seconds)
+            readings.pause()
             with contextlib.suppress(nvml.NVMLError):
                 nvml.nvmlShutdown()
     except nvml.NVMLError as error:
@@ -113,14 +158,8 @@ def _messages(library: str, seconds: float, addresses: list[str]) -> Iterator[Me
         yield Report(error=f"NVML cannot be loaded: {error}; {cure}")
 
 
-def _die_with_the_agent() -> NoReturn:
-    os.read(0, 1)
-    os._exit(0)
-
-
 def main() -> None:
     library, seconds, *addresses = sys.argv[1:]
-    threading.Thread(target=_die_with_the_agent, daemon=True).start()
     # Keep what the library prints out of the reports.
     with os.fdopen(os.dup(1), "wb") as reports:
         os.dup2(2, 1)

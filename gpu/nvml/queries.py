@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import pynvml as nvml
 
 from gpu.nvml.report import Board, Mig
+from gpu.reading import Memory, Reading
 
 T = TypeVar("T")
 Handle = Any
@@ -52,6 +53,32 @@ def board(handle: Handle, linked: tuple[str, ...]) -> Board:
     )
 
 
+def reading(handle: Handle, xids: int) -> Reading:
+    rates = optional(nvml.nvmlDeviceGetUtilizationRates, handle)
+    power = optional(nvml.nvmlDeviceGetPowerUsage, handle)
+    limit = optional(nvml.nvmlDeviceGetEnforcedPowerLimit, handle)
+
+    def ecc(kind: int) -> int | None:
+        return optional(nvml.nvmlDeviceGetTotalEccErrors, handle, kind, nvml.NVML_VOLATILE_ECC)
+
+    return Reading(
+        utilization=rates.gpu / 100 if rates else None,
+        memory=_memory_use(handle),
+        power=None if power is None else power / 1000,
+        power_limit=None if limit is None else limit / 1000,
+        temperature=optional(nvml.nvmlDeviceGetTemperature, handle, nvml.NVML_TEMPERATURE_GPU),
+        errors={
+            "ecc_corrected": ecc(nvml.NVML_MEMORY_ERROR_TYPE_CORRECTED),
+            "ecc_uncorrected": ecc(nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED),
+            "pcie_replay": optional(nvml.nvmlDeviceGetPcieReplayCounter, handle),
+            "xid": xids,
+        },
+        partitions={
+            nvml.nvmlDeviceGetUUID(mig): _memory_use(mig) for mig in _mig_handles(handle) or ()
+        },
+    )
+
+
 def nvlink(handle: Handle, other: Handle) -> bool:
     try:
         status = nvml.nvmlDeviceGetP2PStatus(handle, other, nvml.NVML_P2P_CAPS_INDEX_NVLINK)
@@ -65,6 +92,13 @@ def _memory(handle: Handle) -> int | None:
     return (info.total or None) if info else None
 
 
+def _memory_use(handle: Handle) -> Memory:
+    """As nvidia-smi has it. The first version of the call counts the driver's reserve as used."""
+    info = optional(nvml.nvmlDeviceGetMemoryInfo, handle, nvml.nvmlMemory_v2)
+    info = info or optional(nvml.nvmlDeviceGetMemoryInfo, handle)
+    return Memory(info.used, info.total) if info and info.total else Memory()
+
+
 def _recovery(handle: Handle) -> str:
     field = nvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION
     values = optional(nvml.nvmlDeviceGetFieldValues, handle, [field])
@@ -74,6 +108,11 @@ def _recovery(handle: Handle) -> str:
 
 
 def _migs(handle: Handle) -> tuple[Mig, ...] | None:
+    handles = _mig_handles(handle)
+    return None if handles is None else tuple(map(_mig, handles))
+
+
+def _mig_handles(handle: Handle) -> list[Handle] | None:
     """Errors count here: a GPU whose mode is in doubt must not be offered whole."""
     if not (_unless(_ABSENT, nvml.nvmlDeviceGetMigMode, handle) or [False])[0]:
         return None
@@ -82,7 +121,7 @@ def _migs(handle: Handle) -> tuple[Mig, ...] | None:
         _unless(empty, nvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, index)
         for index in range(nvml.nvmlDeviceGetMaxMigDeviceCount(handle))
     )
-    return tuple(_mig(slot) for slot in slots if slot)
+    return [slot for slot in slots if slot]
 
 
 def _mig(handle: Handle) -> Mig:

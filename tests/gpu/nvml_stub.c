@@ -83,6 +83,18 @@ int nvmlDeviceGetName(handle h, char *out, unsigned size) { return string(h, "na
 int nvmlDeviceGetUUID(handle h, char *out, unsigned size) { return string(h, "uuid", out, size); }
 int nvmlDeviceGetMinorNumber(handle h, unsigned *out) { return scan(h, "minor", "%u", out, 0); }
 int nvmlDeviceGetMemoryInfo(handle h, u64 *out) { return scan(h, "memory", "%llu", out, 0); }
+int nvmlDeviceGetMemoryInfo_v2(handle h, u64 *out) {
+    int code = scan(h, "used", "%llu", out + 4, 0);
+    return code ? code : scan(h, "memory", "%llu", out + 1, 0);
+}
+int nvmlDeviceGetUtilizationRates(handle h, unsigned *out) { return scan(h, "busy", "%u", out, 0); }
+int nvmlDeviceGetPowerUsage(handle h, unsigned *out) { return scan(h, "power", "%u", out, 0); }
+int nvmlDeviceGetEnforcedPowerLimit(handle h, unsigned *out) { return scan(h, "limit", "%u", out, 0); }
+int nvmlDeviceGetTemperature(handle h, int sensor, unsigned *out) { return scan(h, "heat", "%u", out, 0); }
+int nvmlDeviceGetPcieReplayCounter(handle h, unsigned *out) { return scan(h, "replays", "%u", out, 0); }
+int nvmlDeviceGetTotalEccErrors(handle h, int uncorrected, int lasting, u64 *out) {
+    return scan(h, uncorrected ? "uncorrected" : "corrected", "%llu", out, 0);
+}
 int nvmlDeviceGetArchitecture(handle h, unsigned *out) { return scan(h, "architecture", "%u", out, 0); }
 int nvmlDeviceGetCudaComputeCapability(handle h, int *major, int *minor) {
     return scan(h, "capability", "%d.%d", major, minor);

@@ -23,7 +23,7 @@ async def test_what_is_not_offered_is_withheld_with_the_reason(machine):
     assert found.devices == ()
     assert reasons(found) == {
         bus(1): "no driver is bound to it; load nvidia",
-        bus(2): "vfio-pci keeps it for virtual machines",
+        bus(2): "vfio-pci keeps it for virtual machines; set gpus.vfio to offer it to them",
         bus(3): "its driver is nouveau; to offer it, add nouveau to gpus.render-drivers, "
         "or load nvidia",
         bus(4): "its driver has made no render node; see dmesg",

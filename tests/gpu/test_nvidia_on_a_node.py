@@ -9,8 +9,9 @@ import pytest
 
 from gpu import DRIVER
 from lab import layout
-from lab.agents import Agent
+from lab.agents import AGENT_PORT, Agent
 from lab.programs import wait_for
+from tests.deploy import prometheus
 from tests.gpu.fleet import health
 from tests.gpu.machine import LIBRARY, Machine, bus, name, uuid
 
@@ -59,8 +60,9 @@ def h100s(request, node2):
             "mknod -m 666 dev/nvidiactl c 1 7"
         )
         node2.write(SPEC, json.dumps(spec), mode=0o644)
+        gpus = {"nvml-library": str(machine.root / LIBRARY), "xid-hold-seconds": 0.1}
         with Agent(node2).bare(
-            config={"gpus": {"nvml-library": str(machine.root / LIBRARY), "xid-hold-seconds": 0.1}},
+            config={"gpus": gpus, "metrics": {"holders": True}},
             args=["--drivers", "gpu"],
             env={"NVML_STUB": str(machine.nvml)},
             program=[sys.executable, Path(__file__).with_name("stubbed_agent.py"), machine.root],
@@ -118,6 +120,32 @@ def test_a_container_gets_the_toolkits_files_and_an_xid_shows_in_its_pod(kube, n
     h100s.answer(2, remapping=0)
     wait_for("the taint to go", lambda: not tainted())
     wait_for("the pod to show the recovery", lambda: health(ns, "cuda") == ["Healthy"])
+
+
+def test_prometheus_shows_a_gpus_use_under_each_pod_that_shares_its_claim(
+    node2, h100s, ns, tmp_path
+):
+    for number in (1, 2):
+        h100s.answer(number, busy=25, used=2**30, power=300000, heat=60)
+    target = {"targets": [f"{node2.address}:{AGENT_PORT}"], "labels": {"node": node2.name}}
+    job = {"job_name": "drayard-agent", "static_configs": [target]}
+    with prometheus.running(tmp_path, [job], every="1s") as ask:
+
+        def use_is(expected):
+            found = ask("query", query="pod_device:gpu_utilization:ratio")["result"]
+            assert {series["metric"]["pod"]: series["value"][1] for series in found} == expected
+            return True
+
+        ns.claim("gpu", [{"name": "gpu", "exactly": {"deviceClassName": DRIVER}}])
+        for pod in ("first", "second"):
+            ns.pod(pod, node=node2.name, claims=["gpu"])
+            ns.wait_running(pod)
+        wait_for("both pods", lambda: use_is({"first": "0.25", "second": "0.25"}))
+        h100s.answer(1, xid=13)
+        for query in (prometheus.filled(query) for query in prometheus.QUERIES if "gpu_" in query):
+            wait_for(query, lambda query=query: ask("query", query=query)["result"])
+        ns.delete("pod", "first")
+        wait_for("the pod that is left", lambda: use_is({"second": "0.25"}))
 
 
 @pytest.mark.parametrize("h100s", [operators_spec], indirect=True)
