@@ -15,15 +15,14 @@ from lvm.api.logicalvolume import LOGICAL_VOLUMES
 from lvm.api.tags import PERSISTENT
 from lvm.backend import blocks, mappings
 from lvm.backend.command import Lvm
-from lvm.backend.init_markers import InitMarkers
+from lvm.backend.init_markers import UNFINISHED_COPIES, InitMarkers
 from lvm.backend.report import Report
 from lvm.config import StorageConfig
 from lvm.csi import inline, targets
+from lvm.plan import Plan
 
 
-async def faults(
-    site: Site, config: StorageConfig, held: Sequence[Record[scratch.Plan]]
-) -> list[str]:
+async def faults(site: Site, config: StorageConfig, held: Sequence[Record[Plan]]) -> list[str]:
     host, folders = site.host, site.folders
     try:
         report = await Lvm(host, lambda: config).report()
@@ -36,8 +35,10 @@ async def faults(
         *_leaked_keys(host, planned),
         *_missing(site, report, held),
         *_unlimited(site, report, held),
+        *_unfinished_copies(host, folders, report),
         *_unfinished_disks(folders, report),
         *await _orphans(site, config, report),
+        *await _datasets(site, report),
     ]
 
 
@@ -77,7 +78,7 @@ def _leaked_keys(host: Host, planned: set[str]) -> Iterator[str]:
             yield f"volume {name} is unlocked as {mappings.path(name)}, and no pod has it"
 
 
-def _unlimited(site: Site, report: Report, held: Sequence[Record[scratch.Plan]]) -> Iterator[str]:
+def _unlimited(site: Site, report: Report, held: Sequence[Record[Plan]]) -> Iterator[str]:
     from lvm.backend import cgroups  # the agent imports this module, and most never need that one
 
     given = Specs(site.host, site.folders.cdi, DRIVER).uids()
@@ -90,18 +91,37 @@ def _unlimited(site: Site, report: Report, held: Sequence[Record[scratch.Plan]])
                     yield f"claim {record.claim} has {limits}, and io.max lacks that for {volume}"
 
 
-def _missing(site: Site, report: Report, held: Sequence[Record[scratch.Plan]]) -> Iterator[str]:
+def _missing(site: Site, report: Report, held: Sequence[Record[Plan]]) -> Iterator[str]:
     """A claim has its volumes once it has a CDI spec. Until then, its prepare may be failing."""
     given = Specs(site.host, site.folders.cdi, DRIVER).uids()
     for record in (record for record in held if record.claim.uid in given):
-        for planned in record.state.volumes:
-            point = scratch.mount_folder(site.folders.state) / planned.name
+        folder = scratch.mount_folder(site.folders.state)
+        for shared in record.state.datasets:
+            present = mounts.at(site.host, folder / shared.name)
+            if not any(copy.seal for copy in report.named(shared.copy)):
+                yield f"claim {record.claim} was given {shared.copy}, which is no sealed copy"
+            elif not present or not present[-1].filesystem_read_only:
+                yield f"claim {record.claim} was given {shared.copy}, and has no read-only mount"
+        for planned in record.state.scratch:
+            point = folder / planned.name
             if not report.named(planned.name):
                 yield f"claim {record.claim} was given volume {planned.name}, which is gone"
             elif planned.settings.encrypted and not mappings.is_open(site.host, planned.name):
                 yield f"claim {record.claim} was given volume {planned.name}, whose key is gone"
             elif planned.settings.content != "block" and not mounts.at(site.host, point):
                 yield f"claim {record.claim} was given {point}, where nothing is mounted"
+
+
+def _unfinished_copies(host: Host, folders: Folders, report: Report) -> Iterator[str]:
+    markers = InitMarkers(host, folders.state, UNFINISHED_COPIES)
+    for name in sorted(markers.names()):
+        if any(map(markers.of, report.named(name))):
+            yield f"volume {name} was being copied, and was left halfway"
+        else:
+            yield f"no copy {name} was made, but its init marker is left in {UNFINISHED_COPIES}/"
+    for volume in report.volumes():
+        if volume.own_tags and volume.suspended:
+            yield f"volume {volume} is suspended, as by a killed snapshot, so its I/O hangs"
 
 
 def _unfinished_disks(folders: Folders, report: Report) -> Iterator[str]:
@@ -131,3 +151,12 @@ async def _orphans(site: Site, config: StorageConfig, report: Report) -> list[st
         "LogicalVolume names it; see `drayard volume orphans`"
         for orphan in offer.node_account(config, report, logical_volumes).orphans
     ]
+
+
+async def _datasets(site: Site, report: Report) -> list[str]:
+    from lvm.datasets import audit  # the agent imports this module, and most never need that one
+
+    has_copies = any(volume.dataset for volume in report.volumes())
+    on_node = f"spec.nodeName={site.node_name}"
+    logical_volumes = await site.kube.list(LOGICAL_VOLUMES, fields=on_node) if has_copies else ()
+    return list(audit.faults(site, report, logical_volumes))

@@ -12,7 +12,7 @@ from msgspec.structs import force_setattr
 
 from dra.base.errors import Invalid
 from dra.base.quantity import Quantity
-from dra.base.schema import Section, suggest
+from dra.base.schema import Section, check_alternatives, suggest
 from lvm.api.io_limits import IOPS, MINIMUM, THROUGHPUT, BytesPerSecond, Limits
 from lvm.api.names import DEFAULT_CLASS, Domain
 from lvm.api.sizes import GIB
@@ -38,7 +38,6 @@ class ThinPool(Section, frozen=True):
 
 
 class DeviceClass(Section, frozen=True):
-    # For the chart's schema: a class needs one of these keys.
     alternatives: ClassVar = [["volume-group", "disks"]]
 
     name: str
@@ -75,9 +74,8 @@ class DeviceClass(Section, frozen=True):
                 f"{self.name[:80]!r} cannot name a class; use up to 63 letters, digits, '-', '_' "
                 f"and '.', with a letter or digit at each end, other than {DEFAULT_CLASS}"
             )
+        check_alternatives(self)
         if not self.volume_group:
-            if not self.disks:
-                raise ValueError("give volume-group, or disks to make one from")
             force_setattr(self, "volume_group", f"drayard-{self.name}")
         _check_lvm_name("volume-group", self.volume_group)
         if self.disks and max(len(self.name), len(self.volume_group)) > _LONGEST_WITH_DISKS:

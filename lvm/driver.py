@@ -10,23 +10,27 @@ from msgspec.structs import replace
 from dra.base.errors import Problem
 from dra.base.tasks import Changes, Signal, supervise
 from dra.claim import Claim
-from dra.device import Inventory
+from dra.cordons import Cordon, DeviceRef
+from dra.device import Device, Inventory, device_name
 from dra.driver import Context, Driver, Finding, Folders, Site
+from dra.handouts import Handout
 from dra.host import threads, uevents
 from dra.host.machine import Host
 from dra.ledger import Record
-from lvm import DRIVER, audit, checks, io_shares, metrics, offer, scratch
+from lvm import DRIVER, audit, checks, io_shares, metrics, offer
 from lvm.api import accounting
 from lvm.api.io_limits import Limits
+from lvm.api.names import DATASET_TYPE, DEVICE_TYPE
 from lvm.backend import groups
 from lvm.backend.command import Lvm
 from lvm.backend.groups import HISTORY_FILE
 from lvm.backend.report import Report
 from lvm.backend.volumes import Volumes
-from lvm.config import StorageConfig
+from lvm.config import DeviceClass, StorageConfig
 from lvm.csi import topolvm_conflict
 from lvm.csi.plugin import Plugin
-from lvm.scratch import Plan, Scratch
+from lvm.plan import Plan, PlannedDataset, plan
+from lvm.scratch import Scratch
 
 log = logging.getLogger(__name__)
 
@@ -39,9 +43,11 @@ class StorageDriver(Driver[StorageConfig, Plan]):
 
     def __init__(self, context: Context, config: StorageConfig) -> None:
         super().__init__(context, config)
-        self.volumes = Volumes(context.host, context.folders.state, lambda: self.config.value)
+        self.volumes = Volumes(
+            context.host, context.folders.state, lambda: self.config.value, self._cordon_of
+        )
         self._scratch = Scratch(context, self.volumes, self.cdi)
-        self._csi = Plugin(context, self.config, self.volumes)
+        self._csi = Plugin(context, self.config, self.volumes, self.ledger)
         self._io_changed = Signal()
 
     @classmethod
@@ -83,22 +89,38 @@ class StorageDriver(Driver[StorageConfig, Plan]):
                 tasks.create_task(self._keep_disks())
                 tasks.create_task(self._publish())
 
+    async def admit(self, claim: Claim) -> None:
+        if any(allocation.type == DATASET_TYPE for allocation in claim.allocations):
+            from lvm.datasets import admission  # most nodes never need it
+
+            await admission.admit(self.context.kube, claim, self.volumes.report_cache.report)
+
     def plan(self, claim: Claim, previous: Plan | None) -> Plan:
         if previous:
             return previous
         self._scratch.check_unrecorded(claim.uid)
         io_shares.admit(claim, self.ledger.records.values(), self.volumes.config())
-        return scratch.plan(claim, self.inventory.value)
+        return plan(claim, self.inventory.value, self.volumes.report_cache.report)
 
     async def recover(self, claim: Claim) -> Plan:
-        made = scratch.volumes_in(self.volumes.report_cache.report).get(claim.uid, [])
-        return scratch.plan(claim, self.inventory.value, made=made)
+        report, given = self.volumes.report_cache.report, self._scratch.given_to(claim.uid)
+        return plan(claim, self.inventory.value, report, given=given)
 
     async def prepare(self, record: Record[Plan]) -> Mapping[str, Sequence[str]]:
         return await self._scratch.prepare(record)
 
     async def unprepare(self, uid: str, record: Record[Plan] | None) -> None:
         await self._scratch.unprepare(uid)
+
+    def handouts(self, record: Record[Plan]) -> list[Handout]:
+        report, found = self.volumes.report_cache.report, []
+        for handout, planned in zip(super().handouts(record), record.state.volumes, strict=True):
+            details = {"path": planned.settings.path}
+            for copy in report.named(planned.copy) if isinstance(planned, PlannedDataset) else ():
+                if copy.dataset:
+                    details |= {"dataset": copy.dataset.name, "revision": copy.dataset.revision}
+            found.append(replace(handout, kind="volume", details=details))
+        return found
 
     async def drain(self, timeout: float) -> None:
         await self._csi.drain(timeout)
@@ -145,7 +167,12 @@ class StorageDriver(Driver[StorageConfig, Plan]):
         await report_cache.synced.get()
         disks, places, said = None, {}, ""
         async for _ in Changes(
-            report_cache, self.config, self._io_changed, csi.conflict, csi.reconciler.informer
+            report_cache,
+            self.config,
+            self._io_changed,
+            self.context.cordons,
+            csi.conflict,
+            csi.reconciler.informer,
         ):
             if (paths := offer.disks(report_cache.report)) != disks:
                 disks = paths
@@ -166,11 +193,27 @@ class StorageDriver(Driver[StorageConfig, Plan]):
                 said = error
             held = io_shares.held(records)
             found = offer.inventory(config, report, places, held=held, error=error)
-            self.inventory.set(replace(found, annotations=self._annotations(config, report, error)))
+            cordoned = {
+                device.label: cordon.state
+                for device in found.devices
+                if (cordon := self._cordon_of_device(device))
+            }
+            annotations = self._annotations(config, report, error, cordoned)
+            self.inventory.set(replace(found, annotations=annotations))
             metrics.publish(self.context.node_name, config, report)
 
+    def _cordon_of(self, group: DeviceClass) -> Cordon | None:
+        inventory = self.inventory.value if self.inventory.known else Inventory()
+        device = inventory.find(DEVICE_TYPE, device_name(group.name))
+        return self._cordon_of_device(device) if device else None
+
+    def _cordon_of_device(self, device: Device) -> Cordon | None:
+        """Pods must start while the API server is away, so unknown cordons count as none."""
+        cordons = self.context.cordons
+        return cordons.value.covering(DeviceRef.of(DRIVER, device)) if cordons.known else None
+
     def _annotations(
-        self, config: StorageConfig, report: Report, error: str
+        self, config: StorageConfig, report: Report, error: str, cordoned: Mapping[str, str]
     ) -> dict[str, str] | None:
         if not self._csi.has_storage():
             return {}
@@ -183,7 +226,8 @@ class StorageDriver(Driver[StorageConfig, Plan]):
             )
             return {accounting.ANNOTATION: accounting.encode(off)}
         if logical_volumes.synced:
-            ours = offer.node_account(config, report, list(logical_volumes.items.values()), error)
+            known = list(logical_volumes.items.values())
+            ours = offer.node_account(config, report, known, error, cordoned=cordoned)
             if logical_volumes.unreadable:  # any volume may be named by one of them
                 ours = replace(ours, orphans=())
         elif trouble := logical_volumes.error or self._csi.error:
@@ -191,7 +235,7 @@ class StorageDriver(Driver[StorageConfig, Plan]):
         else:
             return None
         metrics.ORPHANS.set(len(ours.orphans))
-        capacities = offer.capacity_annotations(config, report, error)
+        capacities = offer.capacity_annotations(config, report, error, cordoned=cordoned)
         return capacities | {accounting.ANNOTATION: accounting.encode(ours)}
 
 
@@ -215,4 +259,4 @@ def _inventory(
 
 
 def _classes(held: Iterable[Record[Plan]]) -> set[str]:
-    return {volume.device_class for record in held for volume in record.state.volumes}
+    return {volume.device_class for record in held for volume in record.state.scratch}

@@ -4,7 +4,7 @@ Each `config` here has an entry for each volume group, as `lvm.backend.groups.ex
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -47,6 +47,10 @@ def inventory(
                     topology,
                 )
             )
+    if any(volume.dataset for volume in report.volumes()):
+        from lvm.datasets import offer  # most nodes never need it
+
+        devices = offer.added_to(devices, config, report, topologies)
     named = {device_class.volume_group for device_class in config.device_classes}
     reason = "no entry of device-classes names this volume group"
     withheld += [
@@ -56,7 +60,9 @@ def inventory(
     return Inventory(tuple(devices), tuple(withheld), notes=(error,) if error else ())
 
 
-def capacity_annotations(config: StorageConfig, report: Report, error: str = "") -> dict[str, str]:
+def capacity_annotations(
+    config: StorageConfig, report: Report, error: str = "", *, cordoned: Collection[str] = ()
+) -> dict[str, str]:
     """TopoLVM's: the bytes that a new volume could have, in the roomiest group of its class.
 
     Where a class has several groups, each has a figure of its own as well.
@@ -65,7 +71,8 @@ def capacity_annotations(config: StorageConfig, report: Report, error: str = "")
     for group in config.device_classes:
         if capacity.absence(group, report):
             continue
-        first, available = group.first_group, _free_space(group, report, error).available
+        first = group.first_group
+        available = 0 if group.name in cordoned else _free_space(group, report, error).available
         names = [first.name, DEFAULT_CLASS] if first.default else [first.name]
         if len(config.groups_of(first)) > 1:
             names.append(accounting.capacity_name(first.name, group.name))
@@ -75,7 +82,12 @@ def capacity_annotations(config: StorageConfig, report: Report, error: str = "")
 
 
 def node_account(
-    config: StorageConfig, report: Report, logical_volumes: Sequence[LogicalVolume], error: str = ""
+    config: StorageConfig,
+    report: Report,
+    logical_volumes: Sequence[LogicalVolume],
+    error: str = "",
+    *,
+    cordoned: Mapping[str, str] = {},
 ) -> accounting.Account:
     names = {logical_volume.spec.volume_id for logical_volume in logical_volumes}
     counted = _bytes_by_place(
@@ -97,6 +109,7 @@ def node_account(
                 first.default,
                 group_of="" if first is device_class else first.name,
                 thin=device_class.pool is not None,
+                cordoned=cordoned.get(device_class.name, ""),
             )
     unnamed = [volume for volume in report.volumes() if volume.name not in names]
     orphans = [
@@ -107,12 +120,18 @@ def node_account(
     snapshots = [
         volume.name for volume in unnamed if volume.is_snapshot and config.class_at(volume.place)
     ]
+    copies = [
+        accounting.UnnamedCopy(volume.name, volume.size, volume.dataset, volume.seal == "sealed")
+        for volume in unnamed
+        if volume.dataset
+    ]
     return accounting.Account(
         accounting.VERSION,
         classes,
         tuple(orphans[: accounting.MAX_ORPHANS]),
         features=tuple(accounting.FEATURES),
         snapshots=tuple(snapshots[: accounting.MAX_SNAPSHOTS]),
+        copies=tuple(copies[: accounting.MAX_ORPHANS]),
     )
 
 

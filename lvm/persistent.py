@@ -1,7 +1,9 @@
-"""Creating, growing or removing a PVC's volume or a snapshot, as its LogicalVolume asks."""
+"""Creating, growing or removing a LogicalVolume's LV: that of a PVC, a snapshot or a Dataset."""
 
 import logging
 from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -9,6 +11,7 @@ from dra.base import quantity
 from dra.base.errors import Invalid, Problem
 from dra.kube.client import Kube
 from dra.kube.informer import Informer
+from dra.ledger import Ledger
 from lvm.api.logicalvolume import LogicalVolume, Status
 from lvm.api.objects import VOLUMES
 from lvm.api.tags import PERSISTENT, VolumeTags
@@ -17,6 +20,10 @@ from lvm.backend.copies import Copier, CopyRequest
 from lvm.backend.report import Volume
 from lvm.backend.volumes import CreateRequest, Volumes
 from lvm.config import LVM_NAME, StorageConfig
+from lvm.plan import Plan, claims_on
+
+if TYPE_CHECKING:
+    from lvm.datasets.volumes import DatasetVolumes
 
 log = logging.getLogger(__name__)
 
@@ -28,12 +35,22 @@ class PersistentVolumes:
         informer: Informer[LogicalVolume],
         config: Callable[[], StorageConfig],
         volumes: Volumes,
+        ledger: Ledger[Plan],
     ) -> None:
         self._kube = kube
         self._informer = informer
         self._config = config
         self._volumes = volumes
         self._copier = Copier(volumes)
+        self._ledger = ledger
+
+    @cached_property
+    def _datasets(self) -> "DatasetVolumes":
+        from lvm.datasets.volumes import DatasetVolumes  # most nodes never need it
+
+        return DatasetVolumes(
+            self._volumes, lambda copy: claims_on(self._ledger.records.values(), copy)
+        )
 
     async def apply(self, logical_volume: LogicalVolume) -> Status:
         spec = logical_volume.spec
@@ -41,7 +58,7 @@ class PersistentVolumes:
             raise Invalid(f"{spec.volume_id[:130]!r} is not the name of a logical volume")
         if reason := self.why_left_alone(spec.volume_id):
             raise Problem(reason)
-        if spec.intent == "Create" or spec.snapshot:
+        if spec.intent == "Create" or spec.snapshot or spec.dataset:
             await self._remove_if_not_as_asked(logical_volume)
         if spec.intent == "Create" and spec.source:
             return self.ready_status(logical_volume, await self._copy(logical_volume))
@@ -49,36 +66,21 @@ class PersistentVolumes:
         if volume and (reason := self._why_not(logical_volume, volume)):
             raise Problem(reason)
         if spec.intent == "Remove":
-            await self._copier.resume(spec.source)
-            await self._remove(logical_volume, volume)
-            return replace(logical_volume.status, phase="Removed", message="", size="0")
+            return await self._removed(logical_volume, volume)
         if spec.intent == "Create":
             volume = await self._create(logical_volume)
-        elif volume and self._volumes.initializer.is_unfinished(volume):
-            raise Problem(
-                f"{volume} is marked as never wiped or formatted to the end, so it is not used. "
-                "If old LVM metadata was restored, it may hold data: copy that first. Then "
-                "delete its PV and remove it with `drayard volume remove`, which destroys it"
-            )
-        elif volume and volume.size < logical_volume.wanted and not spec.snapshot:
-            made_as = volume.own_tags.content if volume.own_tags else None
-            await expansion.grow(
-                self._volumes,
-                volume,
-                logical_volume.wanted,
-                block="block" in (spec.content, made_as),
-            )
-            volume = await self._volumes.find(spec.volume_id)
         elif volume:
-            await self._volumes.remove_padding(volume.name)
+            volume = await self._keep(logical_volume, volume)
         if not volume:
             message = f"there is no logical volume {spec.volume_id} on this node; see `lvs` there"
             return replace(logical_volume.status, phase="Lost", message=message)
+        if volume.dataset:
+            volume = await self._datasets.advance(logical_volume, volume)
         return self.ready_status(logical_volume, volume)
 
     def ready_status(self, logical_volume: LogicalVolume, volume: Volume) -> Status:
         device_class = self._volumes.config().class_at(volume.place)
-        return Status(
+        status = Status(
             phase="Ready",
             message=self._volumes.report_cache.report.health_problem(volume),
             size=quantity.canonical(volume.size, binary=True),
@@ -88,6 +90,9 @@ class PersistentVolumes:
             source=volume.own_tags.source if volume.own_tags else "",
             encrypted=volume.is_luks,
         )
+        return (
+            self._datasets.described(status, logical_volume, volume) if volume.dataset else status
+        )
 
     def why_left_alone(self, name: str) -> str:
         naming = (other for other in self._informer.items.values() if other.spec.volume_id == name)
@@ -96,6 +101,11 @@ class PersistentVolumes:
     def _why_not(self, logical_volume: LogicalVolume, volume: Volume) -> str:
         """No PV may name a snapshot of ours, and no snapshot a volume that is none."""
         spec = logical_volume.spec
+        if spec.dataset:
+            is_its_copy = volume.dataset == spec.dataset
+            return "" if is_its_copy else f"{volume} is not that copy of Dataset {spec.dataset.key}"
+        if volume.dataset and not volume.seal and spec.intent == "Remove":
+            return ""  # the first release's CRD has dropped `spec.dataset`
         if volume.kind == "snapshot" and (spec.snapshot or spec.intent == "Remove"):
             return ""
         if spec.snapshot and not volume.is_snapshot:
@@ -105,7 +115,7 @@ class PersistentVolumes:
     async def _remove_if_not_as_asked(self, logical_volume: LogicalVolume) -> None:
         """An older agent makes a plain, empty volume of any request. That never gets a PV."""
         spec = logical_volume.spec
-        if spec.intent == "Keep" or not (spec.source or spec.encrypted):
+        if spec.intent == "Keep" or not (spec.source or spec.encrypted or spec.dataset):
             return
         by_older_agent = (PERSISTENT, _owner(logical_volume), "", "")
         for fresh in (False, True):
@@ -134,10 +144,11 @@ class PersistentVolumes:
     async def _create(self, logical_volume: LogicalVolume) -> Volume:
         spec = logical_volume.spec
         own_tags = VolumeTags(
-            PERSISTENT,
-            _owner(logical_volume),
+            "dataset" if spec.dataset else PERSISTENT,
+            spec.volume_id if spec.dataset else _owner(logical_volume),
             spec.content or "ext4",
             encryption="luks2" if spec.encrypted else "",
+            dataset=spec.dataset,
         )
         create_request = CreateRequest(
             spec.volume_id, own_tags, spec.device_class, logical_volume.wanted, spec.option_class
@@ -146,6 +157,35 @@ class PersistentVolumes:
         if not new and logical_volume.status.phase != "Ready":
             await self._volumes.initializer.verify_finished(volume)
         return volume
+
+    async def _keep(self, logical_volume: LogicalVolume, volume: Volume) -> Volume | None:
+        spec = logical_volume.spec
+        if self._volumes.initializer.is_unfinished(volume):
+            raise Problem(
+                f"{volume} is marked as never wiped or formatted to the end, so it is not used. "
+                "If old LVM metadata was restored, it may hold data: copy that first. Then "
+                "delete its PV and remove it with `drayard volume remove`, which destroys it"
+            )
+        if volume.size < logical_volume.wanted and not spec.snapshot:
+            made_as = volume.own_tags.content if volume.own_tags else None
+            await expansion.grow(
+                self._volumes,
+                volume,
+                logical_volume.wanted,
+                block="block" in (spec.content, made_as),
+            )
+            return await self._volumes.find(spec.volume_id)
+        await self._volumes.remove_padding(volume.name)
+        return volume
+
+    async def _removed(self, logical_volume: LogicalVolume, volume: Volume | None) -> Status:
+        """A Dataset's copy stays `Ready` for as long as a pod has it."""
+        if volume and volume.dataset and (why_kept := await self._datasets.vacate(volume)):
+            volume = await self._volumes.find(volume.name) or volume
+            return replace(self.ready_status(logical_volume, volume), message=why_kept)
+        await self._copier.abandon(logical_volume.spec.volume_id, logical_volume.spec.source)
+        await self._remove(logical_volume, volume)
+        return replace(logical_volume.status, phase="Removed", message="", size="0")
 
     async def _remove(self, logical_volume: LogicalVolume, volume: Volume | None) -> None:
         name, group = logical_volume.spec.volume_id, logical_volume.status.volume_group

@@ -17,26 +17,36 @@ from dra.base.tasks import Changes, Signal
 from dra.kube.client import Kube
 from dra.kube.errors import ApiError, Conflict
 from dra.kube.informer import Informer
+from dra.ledger import Ledger
 from lvm import DRIVER
 from lvm.api.logicalvolume import LOGICAL_VOLUMES, LogicalVolume, Status
 from lvm.backend.capacity import NoSpace
 from lvm.backend.volumes import Volumes
 from lvm.config import StorageConfig
 from lvm.persistent import PersistentVolumes
+from lvm.plan import Plan
 
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 20
 _FIRST_LIST_SECONDS = 10
+_FILL_POD_SECONDS = 5
 _CONFLICT_SECONDS = 1
+_LATER_FIELDS = ("source", "encrypted", "copyState", "used")
 
 
 class Reconciler:
     def __init__(
-        self, kube: Kube, node: str, config: Callable[[], StorageConfig], volumes: Volumes
+        self,
+        kube: Kube,
+        node: str,
+        config: Callable[[], StorageConfig],
+        volumes: Volumes,
+        ledger: Ledger[Plan],
     ) -> None:
         self._kube = kube
         self._volumes = volumes
+        self._ledger = ledger
         self._retry_at: dict[tuple[str, int], float] = {}
         self._jobs = Jobs()
         self._busy: dict[str, LogicalVolume] = {}
@@ -44,7 +54,7 @@ class Reconciler:
         self._stopping = False
         self._left_alone: set[tuple[str, int]] = set()
         self.informer = Informer(kube, LOGICAL_VOLUMES, fields=f"spec.nodeName={node}")
-        self._persistent = PersistentVolumes(kube, self.informer, config, volumes)
+        self._persistent = PersistentVolumes(kube, self.informer, config, volumes, ledger)
 
     async def run(self) -> None:
         """One task for each LogicalVolume that needs work, so a long wipe delays no other."""
@@ -61,7 +71,11 @@ class Reconciler:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.informer.run())
                 async for _ in Changes(
-                    self.informer, self._volumes.report_cache, finished, every=_RETRY_SECONDS
+                    self.informer,
+                    self._volumes.report_cache,
+                    self._ledger,
+                    finished,
+                    every=_RETRY_SECONDS,
                 ):
                     now = time.monotonic()
                     self._retry_at = {key: due for key, due in self._retry_at.items() if due > now}
@@ -96,6 +110,17 @@ class Reconciler:
                     if self.informer.synced or self.informer.error:
                         break
         return self._persistent.why_left_alone(name)
+
+    async def is_fill_pod(self, name: str, uid: str) -> bool:
+        """Whether this pod is to fill the copy `name`. The controller says so once it exists."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_FILL_POD_SECONDS):
+                async for _ in Changes(self.informer):
+                    if (found := self.informer.items.get(name)) and found.spec.fill_pod:
+                        spec = found.spec
+                        is_open = spec.intent == "Keep" and not spec.filled and not found.is_newer
+                        return is_open and spec.fill_pod == uid
+        return False
 
     async def reconcile(self, logical_volume: LogicalVolume) -> None:
         with logs.about(volume=logical_volume.spec.volume_id):
@@ -176,7 +201,7 @@ class Reconciler:
             for field in msgspec.structs.fields(Status)
         }
         # So that the object of an ordinary volume has nothing that an older version does not know.
-        written |= {"source": status.source or None, "encrypted": status.encrypted or None}
+        written |= {key: written[key] or None for key in _LATER_FIELDS}
         patch = {
             # Its name may be another node's by now, or a newer version may have written to it.
             "metadata": {

@@ -1,20 +1,18 @@
-"""Scratch volumes: made when a claim is prepared, and removed when it ends."""
+"""What a claim has from its prepare to its end: scratch volumes, and binds of Datasets' copies."""
 
+import asyncio
 import logging
 import os
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
-from msgspec.structs import replace
-
 from dra import cdi, userns
-from dra.base.errors import Problem
+from dra.base.errors import RECREATE, Problem
+from dra.base.tasks import side_by_side
 from dra.claim import Claim
-from dra.device import Inventory
 from dra.driver import Context
 from dra.host import mounts
 from dra.host.machine import Host
@@ -22,13 +20,12 @@ from dra.kubelet import checkpoint
 from dra.ledger import Record
 from lvm import DRIVER
 from lvm.api import io_limits, parameters
-from lvm.api.names import DEVICE_TYPE
-from lvm.api.tags import Encryption, VolumeTags
 from lvm.backend import blocks, filesystems, mappings
 from lvm.backend.capacity import NoSpace
 from lvm.backend.initializer import NotVerified
 from lvm.backend.report import Report, Volume
-from lvm.backend.volumes import CreateRequest, Volumes
+from lvm.backend.volumes import Volumes
+from lvm.plan import Plan, PlannedDataset, PlannedVolume
 
 if TYPE_CHECKING:
     from lvm.backend.cgroups import PodCgroups
@@ -36,54 +33,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _NAME = re.compile(r"scratch-(.+)-\d+")
-
-
-class PlannedVolume(Struct, frozen=True):
-    name: str
-    request: str
-    device_class: str
-    size: int
-    settings: parameters.Settings
-
-    def create_request(self, uid: str) -> CreateRequest:
-        encryption: Encryption = "ephemeral" if self.settings.encrypted else ""
-        own_tags = VolumeTags("scratch", uid, self.settings.content, encryption=encryption)
-        return CreateRequest(self.name, own_tags, self.device_class, self.size)
-
-
-class Plan(Struct, frozen=True):
-    """This driver's part of a claim's record."""
-
-    volumes: tuple[PlannedVolume, ...]
-
-
-def plan(claim: Claim, inventory: Inventory, *, made: Sequence[Volume] = ()) -> Plan:
-    """`made` are volumes that the claim was given before, which need no device class any more."""
-    sizes = {volume.name: volume.size for volume in made}
-    volumes = []
-    earlier: Counter[str] = Counter()
-    for index, allocation in enumerate(claim.allocations):
-        device = inventory.find(DEVICE_TYPE, allocation.device)
-        name = f"scratch-{claim.uid}-{index}"
-        if not device and name not in sizes:
-            raise Problem(
-                f"this node no longer offers the device class {allocation.device}; put it back "
-                "under device-classes, or delete the pod so that it is scheduled again, which "
-                "destroys any scratch data that it has"
-            )
-        # Where the cluster cannot share a device, the claim has all of it.
-        whole = device.capacity["size"].value if device and name not in sizes else sizes[name]
-        size = allocation.consumed.get("size", whole)
-        request = allocation.main_request
-        settings = parameters.resolve(claim.configs_for(allocation), request=request, size=size)
-        io_limits.check(io_limits.consumed(allocation.consumed), request=request)
-        if earlier[request]:
-            settings = replace(settings, path=f"{settings.path}-{earlier[request]}")
-        earlier[request] += 1
-        device_class = device.label if device else allocation.device
-        volumes.append(PlannedVolume(name, request, device_class, size, settings))
-    parameters.check_apart(volume.settings for volume in volumes)
-    return Plan(tuple(volumes))
 
 
 def mount_folder(state: Path) -> Path:
@@ -137,20 +86,32 @@ class Scratch:
                     "wiped; delete the pod to start afresh, which destroys what the volume holds"
                 )
 
+    def given_to(self, uid: str) -> dict[str, Volume]:
+        """The claim's volumes, and the copies that are bound for it, by the name in its plan."""
+        report = self._volumes.report_cache.report
+        copies = {self._volumes.number(copy): copy for copy in report.volumes() if copy.dataset}
+        bound = {
+            mount.path.name: copies[mount.device]
+            for mount in mounts.table(self._host)
+            if mount.device in copies and owners([mount.path.name]) == {uid}
+        }
+        return bound | {volume.name: volume for volume in volumes_in(report).get(uid, [])}
+
     async def prepare(self, record: Record[Plan]) -> Mapping[str, list[str]]:
-        claim, uid = record.claim, record.claim.uid
-        entries, ids = {}, defaultdict(list)
-        idmap = await userns.is_used_by(self._context, record.claim)
-        throttle = _throttle(self._host, claim)
+        uid, entries, ids = record.claim.uid, {}, defaultdict(list)
+        # The API server answers while lvm works.
+        reading = asyncio.create_task(userns.is_used_by(self._context, record.claim))
+        making = asyncio.create_task(self._make_volumes(record))
+        await side_by_side([reading, making])
+        idmap, made = reading.result(), making.result()
         for index, planned in enumerate(record.state.volumes):
-            volume, new = await self._usable_volume(claim, planned)
-            number = blocks.number(self._host.path(mappings.device(volume)))
-            assert number is not None
-            if throttle and (limits := io_limits.consumed(claim.allocations[index].consumed)):
-                await throttle.limit_all([pod.uid for pod in claim.pods], number, limits)
-            entries[str(index)] = await self._provide(
-                volume, number, planned.settings, new=new, idmap=idmap
-            )
+            if isinstance(planned, PlannedDataset):
+                entries[str(index)] = await self._share(planned, idmap=idmap)
+            else:
+                volume, number, new = made[index]
+                entries[str(index)] = await self._provide(
+                    volume, number, planned.settings, new=new, idmap=idmap
+                )
             ids[planned.request].append(self._specs.device_id(uid, str(index)))
         await self._specs.write(uid, entries)
         return ids
@@ -188,6 +149,20 @@ class Scratch:
         if self._specs.path(uid).exists():
             return True
         return checkpoint.was_prepared(self._context.folders.kubelet, DRIVER, uid)
+
+    async def _make_volumes(self, record: Record[Plan]) -> dict[int, tuple[Volume, int, bool]]:
+        """By its place in the plan: each volume, its device's number, and whether it is new."""
+        claim, made = record.claim, {}
+        throttle = _throttle(self._host, claim)
+        for index, planned in enumerate(record.state.volumes):
+            if isinstance(planned, PlannedVolume):
+                volume, new = await self._usable_volume(claim, planned)
+                number = blocks.number(self._host.path(mappings.device(volume)))
+                assert number is not None
+                if throttle and (limits := io_limits.consumed(claim.allocations[index].consumed)):
+                    await throttle.limit_all([pod.uid for pod in claim.pods], number, limits)
+                made[index] = volume, number, new
+        return made
 
     async def _finished_volume(self, uid: str, planned: PlannedVolume) -> tuple[Volume, bool]:
         """As `Volumes.ensure`, but it also notices a filesystem whose marker was lost halfway."""
@@ -229,6 +204,19 @@ class Scratch:
                 "as when a PVC or an inline volume takes the space first; make room, or delete "
                 "the pod so that it is scheduled again"
             ) from error
+
+    async def _share(self, planned: PlannedDataset, *, idmap: bool) -> cdi.Edits:
+        from lvm.datasets.copies import Copy  # most nodes never need it
+
+        volume = await self._volumes.find(planned.copy)
+        if not volume or not volume.seal:
+            raise Problem(
+                f"request {planned.request}: its copy of the dataset, {planned.copy}, is gone from "
+                f"this node; bring its disks back, or {RECREATE}"
+            )
+        data = await Copy(self._volumes, volume).share(self._folder / planned.name)
+        options = ("bind", "ro", "nosuid", "nodev", *((userns.IDMAP,) if idmap else ()))
+        return cdi.Edits(mounts=(cdi.Mount(str(data), planned.settings.path, options),))
 
     async def _provide(
         self, volume: Volume, number: int, settings: parameters.Settings, *, new: bool, idmap: bool

@@ -4,9 +4,12 @@ Like a slice, it gives totals that stay the same while volumes come and go. The 
 the claims and LogicalVolumes that it knows of, so a late annotation counts nothing twice.
 """
 
+from collections.abc import Iterable
+
 import msgspec
 
 from dra.kube.objects import Metadata, Struct
+from lvm.api.logicalvolume import DatasetReference
 
 ANNOTATION = "lvm.drayard.io/account"
 VERSION = 1
@@ -15,6 +18,7 @@ MAX_SNAPSHOTS = 1000
 FEATURES = {
     "btrfs": "btrfs",
     "copies": "snapshots and clones",
+    "datasets": "datasets",
     "encryption": "encryption",
     "io-limits": "I/O limits",
 }
@@ -41,6 +45,8 @@ class ClassAccount(Struct, frozen=True):
     """On a further volume group of a class: that class. A controller that does not know this
     field takes the entry for a class of its own, so it counts rightly and uses first groups."""
     thin: bool = False
+    cordoned: str = ""
+    """Such as `cordoned (disk errors)`. The group then gives no more bytes."""
 
 
 class Orphan(Struct, frozen=True):
@@ -53,6 +59,15 @@ class Orphan(Struct, frozen=True):
     """The `namespace/name` of the PVC that it was made for."""
 
 
+class UnnamedCopy(Struct, frozen=True):
+    """A Dataset's copy that no LogicalVolume names, as after a rollback."""
+
+    name: str
+    size: int
+    dataset: DatasetReference
+    sealed: bool = False
+
+
 class Account(Struct, frozen=True):
     version: int
     classes: dict[str, ClassAccount] = {}
@@ -62,6 +77,7 @@ class Account(Struct, frozen=True):
     features: tuple[str, ...] = ()
     snapshots: tuple[str, ...] = ()
     """The thin snapshots that no LogicalVolume names, for a VolumeSnapshotContent to find."""
+    copies: tuple[UnnamedCopy, ...] = ()
 
     def class_named(self, name: str) -> str | None:
         """The class that `name` means on this node, where the empty name means the default."""
@@ -73,6 +89,13 @@ class Account(Struct, frozen=True):
     def class_of(self, group: str) -> str:
         """The class that has the entry `group`."""
         return entry.group_of if (entry := self.classes.get(group)) and entry.group_of else group
+
+    def cordons(self, groups: Iterable[str]) -> str:
+        """`ssd is cordoned (disk errors)`, for each of `groups` that is; else nothing."""
+        entries = ((group, self.classes[group]) for group in groups if group in self.classes)
+        return ", ".join(
+            f"{group} is {entry.cordoned}" for group, entry in entries if entry.cordoned
+        )
 
     def groups(self, device_class: str) -> tuple[str, ...]:
         """The entries in which a new volume of the class may go."""

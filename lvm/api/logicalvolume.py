@@ -22,12 +22,28 @@ from lvm.api.sizes import LUKS_HEADER, Content
 
 Intent = Literal["Create", "Keep", "Remove"]
 Phase = Literal["Pending", "Ready", "NoSpace", "Failed", "Lost", "Removed"]
+CopyState = Literal["", "Open", "Interrupted", "Sealed", "Retired"]
 
 
 class ClaimReference(Struct, frozen=True):
     namespace: str = ""
     name: str = ""
     uid: str = ""
+
+
+class DatasetReference(Struct, frozen=True):
+    """The Dataset that a volume is a copy of, and which of its specs."""
+
+    namespace: str
+    name: str
+    uid: str
+    revision: str
+    generation: int
+    """The Dataset's, when the copy was asked for. Of two sealed copies the later is published."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
 
 
 class Spec(Struct, frozen=True):
@@ -48,6 +64,12 @@ class Spec(Struct, frozen=True):
     encrypted: bool = False
     snapshot: bool = False
     """A snapshot is read-only, and has a VolumeSnapshotContent in place of a PV."""
+    dataset: DatasetReference | None = None
+    """A Dataset's copy has no PV either."""
+    fill_pod: str = ""
+    """The UID of the one pod that may write to that copy."""
+    filled: bool = False
+    """That pod has succeeded, so the copy is to be sealed."""
 
 
 class Status(Struct, frozen=True):
@@ -60,6 +82,10 @@ class Status(Struct, frozen=True):
     source: str = ""
     """This and `encrypted` are read from the LV's tags, and never copied from the spec."""
     encrypted: bool = False
+    copy_state: CopyState = ""
+    """Of a Dataset's copy. Only an `Open` one can be filled and sealed."""
+    used: str = ""
+    """How much that copy holds."""
 
 
 _Part = TypeVar("_Part", Spec, Status)
@@ -130,7 +156,8 @@ class LogicalVolume(Object, frozen=True):
     def is_as_asked(self) -> bool:
         """An older agent drops fields that it does not know, and makes an empty, plain volume."""
         spec, status = self.spec, self.status
-        return (spec.source, spec.encrypted) == (status.source, status.encrypted)
+        asked = (spec.source, spec.encrypted, bool(spec.dataset))
+        return asked == (status.source, status.encrypted, bool(status.copy_state))
 
     def check_as_asked(self) -> None:
         """Call this before a new volume is given to anybody."""
@@ -154,8 +181,9 @@ def _read(written: object, blank: _Part, path: str) -> tuple[_Part, list[str]]:
     if not isinstance(written, dict):
         return blank, [] if written is None else [path]
     unknown = _unknown_keys(written, type(blank), path)
-    if isinstance(claim := written.get("claim"), dict):
-        unknown += _unknown_keys(claim, ClaimReference, f"{path}.claim")
+    for key, model in (("claim", ClaimReference), ("dataset", DatasetReference)):
+        if isinstance(reference := written.get(key), dict):
+            unknown += _unknown_keys(reference, model, f"{path}.{key}")
     with suppress(msgspec.ValidationError, Invalid):
         return _checked(msgspec.convert(written, type(blank))), unknown
     part = blank

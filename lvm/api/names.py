@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 
 DEVICE_TYPE = "volume-group"
+DATASET_TYPE = "dataset"
+FILL_ATTRIBUTE = "lvm.drayard.io/fill"
+"""Of a fill pod's inline volume: the copy of a Dataset that it stands for."""
 DEFAULT_CLASS = "00default"
 """Stands for the default device class in an annotation's key, which cannot be empty."""
 
@@ -36,3 +39,7 @@ class Domain:
     @property
     def size_key(self) -> str:
         return f"{self.name}/size"
+
+
+DOMAINS = {name: Domain(name) for name in ("topolvm.io", "topolvm.cybozu.com")}
+"""Those that the CSI driver may have, for a reader that lacks the agents' config."""

@@ -76,6 +76,18 @@ def resolve(configs: Sequence[Config], *, request: str, size: int | None = None)
     return settings
 
 
+def dataset_path(configs: Sequence[Config], *, request: str) -> str:
+    """Where containers find the Dataset of `request`. A sealed copy has nothing else to set."""
+    path = resolve(configs, request=request).path
+    for key in msgspec.to_builtins(_merge(configs)):
+        if key not in ("apiVersion", "kind", "mountPath"):
+            raise Invalid(
+                f"request {request}: {key} does not apply to a dataset, which takes only "
+                "mountPath; drop it, or list the config's other requests under `requests`"
+            )
+    return path
+
+
 def check_apart(volumes: Iterable[Settings]) -> None:
     """Refuse two volumes of one claim at one path, where one would hide the other."""
     seen = set()

@@ -35,5 +35,5 @@ def round_up(size: int, step: int) -> int:
     return -(-size // step) * step
 
 
-def spell(size: int) -> str:
-    return quantity.rounded(size, binary=True)
+def spell(size: int, *, up: bool = False) -> str:
+    return quantity.rounded(size, binary=True, up=up)

@@ -6,11 +6,12 @@ A version that adds a tag keeps `format`, if older versions may still mount the 
 import re
 import secrets
 from collections.abc import Iterable
-from typing import Final, Literal
+from typing import Annotated, Final, Literal
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
+from lvm.api.logicalvolume import DatasetReference
 from lvm.api.sizes import Content
 
 _PREFIX = "drayard.io/"
@@ -22,7 +23,9 @@ FORMATTING = f"{_PREFIX}formatting=true"
 PERSISTENT: Final = "lasting"
 """The kind of a PVC's volume, as it is written on disks."""
 
-Kind = Literal["scratch", "inline", "lasting", "padding", "snapshot"]
+Kind = Literal["scratch", "inline", "lasting", "padding", "snapshot", "dataset"]
+Seal = Literal["", "sealed", "retired"]
+"""Of a Dataset's copy. A retired one was sealed, and is left only to the claims that have it."""
 Encryption = Literal["", "luks2", "ephemeral"]
 """`ephemeral` is plain dm-crypt, with a random key that only the kernel has."""
 
@@ -31,6 +34,9 @@ Encryption = Literal["", "luks2", "ephemeral"]
 # never formats such a volume, refuses it as a block device and as a claim's volume, and can still
 # count it and remove it.
 _STAND_IN: dict[Content, Content] = {"block": "ext4", "ext4": "xfs", "xfs": "ext4", "btrfs": "ext4"}
+# It knows no datasets either. It neither hands out a padding volume nor removes one by its own
+# name, so a copy is written as the padding of itself.
+_DATASET_STAND_IN: Final = "padding"
 
 
 class VolumeTags(msgspec.Struct, frozen=True):
@@ -38,7 +44,8 @@ class VolumeTags(msgspec.Struct, frozen=True):
 
     kind: Kind
     owner: str
-    """The claim's UID, the pod's UID, the PVC's `namespace/name`, or the volume that it pads."""
+    """The claim's UID, the pod's UID, the PVC's `namespace/name`, or the volume that it pads.
+    A Dataset's copy has its own name here."""
     content: Content
     birth: str = ""
     """Random, so that a marker about one volume is never taken for another of the same name."""
@@ -51,12 +58,19 @@ class VolumeTags(msgspec.Struct, frozen=True):
     """Of a LUKS volume that no pod has had: its key comes only with the first pod."""
     source: str = ""
     """The name of the volume that it is a snapshot, a restore or a clone of."""
+    dataset: DatasetReference | None = None
+    seal: Seal = ""
 
     @property
     def requested(self) -> "VolumeTags":
         """Without what was added while the volume was made."""
         return VolumeTags(
-            self.kind, self.owner, self.content, encryption=self.encryption, source=self.source
+            self.kind,
+            self.owner,
+            self.content,
+            encryption=self.encryption,
+            source=self.source,
+            dataset=self.dataset,
         )
 
     def for_copy(self, kind: Kind, owner: str, source: str) -> "VolumeTags":
@@ -88,12 +102,14 @@ class _Tags(msgspec.Struct, frozen=True):
     encryption: Encryption = ""
     unformatted: Literal["true"] | None = None
     source: str = ""
+    dataset: Annotated[str, msgspec.Meta(pattern=r"^([^/]+/){4}[0-9]{1,18}$")] | None = None
+    seal: Seal = ""
 
 
 def write(own_tags: VolumeTags) -> list[str]:
     values = {
         "format": _FORMAT,
-        "kind": own_tags.kind,
+        "kind": _DATASET_STAND_IN if own_tags.dataset else own_tags.kind,
         "owner": own_tags.owner,
         "birth": own_tags.birth,
     }
@@ -108,6 +124,8 @@ def write(own_tags: VolumeTags) -> list[str]:
         "encryption": own_tags.encryption,
         "unformatted": "true" if own_tags.unformatted else "",
         "source": own_tags.source,
+        "dataset": "/".join(map(str, astuple(own_tags.dataset))) if own_tags.dataset else "",
+        "seal": own_tags.seal,
     }
     values |= {key: value for key, value in optional.items() if value}
     return [
@@ -126,7 +144,7 @@ def read(tags: Iterable[str]) -> VolumeTags | None:
     if len(dict(known)) < len(known) or (found.unfinished and found.finished):
         return None
     return VolumeTags(
-        found.kind,
+        "dataset" if found.dataset else found.kind,
         found.owner,
         found.unfinished or found.holds or found.content,
         found.birth,
@@ -135,6 +153,8 @@ def read(tags: Iterable[str]) -> VolumeTags | None:
         found.encryption,
         bool(found.unformatted),
         found.source,
+        _dataset(found.dataset) if found.dataset else None,
+        found.seal,
     )
 
 
@@ -143,6 +163,11 @@ def unknown(tags: Iterable[str]) -> tuple[str, ...]:
     ours = _ours(tags)
     understood = _Tags.__struct_fields__ if read(ours) else ()
     return tuple(tag for tag in ours if _pair(tag)[0] not in understood)
+
+
+def _dataset(written: str) -> DatasetReference:
+    namespace, name, uid, revision, generation = written.split("/")
+    return DatasetReference(namespace, name, uid, revision, int(generation))
 
 
 def _ours(tags: Iterable[str]) -> list[str]:

@@ -106,7 +106,7 @@ def admit(
     if size > space.available:
         raise NoSpace(
             f"device class {device_class.name} has {sizes.spell(space.available)} left "
-            f"on this node, and {sizes.spell(size)} is needed"
+            f"on this node, and {sizes.spell(size, up=True)} is needed"
         )
     group = report.groups[device_class.volume_group]
     if block and device_class.pool and not group.volumes[device_class.pool.name].zeroes:

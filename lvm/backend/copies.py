@@ -1,7 +1,9 @@
 """Snapshots, restores and clones. To lvm all three are thin snapshots, which outlive their origin.
 
-A copy gets its tags in the write that makes it, and is whole from then on. So it needs no init
-marker, and nothing ever wipes or formats it.
+lvcreate writes a copy into its metadata before it tells the pool. Killed in between, it leaves a
+copy that looks whole, and that the pool takes only at its next change. So a copy has an init marker
+while lvcreate runs, and one that is found with it is made again. These markers have a folder of
+their own, since nothing may ever wipe or format a copy.
 """
 
 from dataclasses import dataclass
@@ -12,6 +14,7 @@ from dra.base.errors import Problem
 from lvm.api.sizes import Content
 from lvm.api.tags import Kind, VolumeTags
 from lvm.backend import capacity, filesystems
+from lvm.backend.init_markers import UNFINISHED_COPIES, InitMarker, InitMarkers
 from lvm.backend.report import Report, Volume
 from lvm.backend.volumes import Volumes
 
@@ -32,18 +35,22 @@ class CopyRequest:
 class Copier:
     def __init__(self, volumes: Volumes) -> None:
         self._volumes = volumes
+        self._markers = InitMarkers(volumes.host, volumes.state, UNFINISHED_COPIES)
 
     async def ensure(self, request: CopyRequest) -> Volume:
         """A report takes as long as the snapshot itself, so the usual case asks for none."""
         volumes = self._volumes
         if copy := await volumes.find(request.name):
             _check_same(copy, request)
-            await self.resume(request.source)
-            if copy.kind != "snapshot":
-                await volumes.activate(copy)
-                await volumes.refresh_size(copy)
-        else:
+            await self._resume(request.source)
+        if copy and self._markers.of(copy):
+            await volumes.remove(copy)
+            copy = None
+        if not copy:
             copy = await self._create(request)
+        elif copy.kind != "snapshot":
+            await volumes.activate(copy)
+            await volumes.refresh_size(copy)
         if copy.size < request.size and copy.kind != "snapshot":
             async with volumes.lvm.group_lock(copy.group):
                 with volumes.report_cache.changing():
@@ -51,7 +58,13 @@ class Copier:
             copy = replace(copy, size=request.size)
         return copy
 
-    async def resume(self, name: str) -> None:
+    async def abandon(self, name: str, source: str) -> None:
+        """Undo what a killed lvcreate has left, apart from the copy itself."""
+        if source:
+            await self._resume(source)
+            await self._markers.drop(name)
+
+    async def _resume(self, name: str) -> None:
         """lvcreate suspends the source for a moment. If it is killed then, all I/O there hangs."""
         source = await self._volumes.find(name)
         if source and source.suspended:
@@ -61,7 +74,7 @@ class Copier:
 
     async def _create(self, request: CopyRequest) -> Volume:
         volumes, cache = self._volumes, self._volumes.report_cache
-        await self.resume(request.source)
+        await self._resume(request.source)
         source = await volumes.find(request.source) or await volumes.find(
             request.source, fresh=True
         )
@@ -73,12 +86,15 @@ class Copier:
                 source, copy = self._plan(request, source.group, await cache.current())
             except Problem:
                 source, copy = self._plan(request, source.group, await cache.fresh())
+            assert copy.own_tags
+            await self._markers.put(copy.name, InitMarker(copy.own_tags.birth))
             try:
                 await volumes.lvm.snapshot(source, copy, writable=copy.kind != "snapshot")
             except BaseException:
                 cache.invalidate()
                 raise
             cache.add(copy)
+        await self._markers.drop(copy.name)
         return copy
 
     def _plan(self, request: CopyRequest, group: str, report: Report) -> tuple[Volume, Volume]:

@@ -16,6 +16,7 @@ async def grow(volumes: Volumes, volume: Volume, size: int, *, block: bool) -> N
             f"{volume} cannot grow, because no device class names {volume.place}; "
             "add one under device-classes"
         )
+    volumes.check_in_service(device_class)
     block = block and not volume.encryption  # through its key, old bytes are noise
     if block and not volume.pool:
         await _grow_onto_zeros(volumes, volume, size, device_class)

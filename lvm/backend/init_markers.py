@@ -14,6 +14,8 @@ from dra.base.errors import Problem
 from dra.host.machine import Host
 from lvm.backend.report import Volume
 
+UNFINISHED_COPIES = "unfinished-copies"
+"""The folder of the markers of snapshots, restores and clones."""
 _VERSION = 1
 
 
@@ -28,9 +30,9 @@ class InitMarker(msgspec.Struct, frozen=True):
 
 
 class InitMarkers:
-    def __init__(self, host: Host, state: Path) -> None:
+    def __init__(self, host: Host, state: Path, folder: str = "unfinished-volumes") -> None:
         self._host = host
-        self._folder = state / "unfinished-volumes"
+        self._folder = state / folder
 
     def named(self, name: str) -> InitMarker | None:
         try:

@@ -18,7 +18,7 @@ from dra.base.jobs import interruptible
 from dra.host import threads
 from dra.host.machine import Host
 from lvm.api import sizes
-from lvm.api.tags import VolumeTags
+from lvm.api.tags import Seal, VolumeTags
 from lvm.backend import blocks, filesystems
 from lvm.backend.command import Lvm
 from lvm.backend.init_markers import InitMarker, InitMarkers
@@ -149,6 +149,10 @@ class Initializer:
         """Of a LUKS volume, before its first pod has it. It is never formatted again."""
         assert volume.own_tags
         return await self._set_stage(volume, replace(volume.own_tags, unformatted=False))
+
+    async def set_seal(self, volume: Volume, seal: Seal) -> Volume:
+        assert volume.own_tags
+        return await self._set_stage(volume, replace(volume.own_tags, seal=seal))
 
     async def _set_stage(self, volume: Volume, own_tags: VolumeTags) -> Volume:
         return await self._retag(volume, replace(volume, own_tags=own_tags))

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from dra.base.errors import Problem
 from lvm.api import tags
+from lvm.api.logicalvolume import DatasetReference
 
 OWN_POOL = "lvm.drayard.io/thin-pool=1"
 """The tag of a thin pool that the agent made, and so may grow."""
@@ -56,6 +57,14 @@ class Volume(Struct, frozen=True):
     @property
     def encryption(self) -> tags.Encryption:
         return self.own_tags.encryption if self.own_tags else ""
+
+    @property
+    def dataset(self) -> DatasetReference | None:
+        return self.own_tags.dataset if self.own_tags else None
+
+    @property
+    def seal(self) -> tags.Seal:
+        return self.own_tags.seal if self.own_tags else ""
 
     @property
     def is_copy(self) -> bool:

@@ -4,12 +4,16 @@ Every method may be killed at any step and called again. Callers take turns on o
 group's lock is held only around lvm itself, so a long wipe or mkfs holds up no other volume.
 """
 
+import errno
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from dra.base.errors import Problem
+from dra.base.tasks import Locks
+from dra.cordons import Cordon
 from dra.host.machine import Host
 from dra.host.programs import ProgramFailed
 from lvm.api.tags import PERSISTENT, VolumeTags
@@ -37,8 +41,18 @@ def padding_name(name: str) -> str:
 
 
 class Volumes:
-    def __init__(self, host: Host, state: Path, config: Callable[[], StorageConfig]) -> None:
+    def __init__(
+        self,
+        host: Host,
+        state: Path,
+        config: Callable[[], StorageConfig],
+        cordon_of: Callable[[DeviceClass], Cordon | None] = lambda group: None,
+    ) -> None:
         self.host = host
+        self.state = state
+        self.volume_lock = Locks()
+        """For a volume that several claims share, where callers cannot take turns by themselves."""
+        self.cordon_of = cordon_of
         self._config = config
         self.lvm = Lvm(host, config)
         self.report_cache = ReportCache(self.lvm)
@@ -69,6 +83,13 @@ class Volumes:
             return f"{volume} has no tags of ours, and no device class names {volume.place}"
         return ""
 
+    def check_in_service(self, group: DeviceClass) -> None:
+        if cordon := self.cordon_of(group):
+            raise capacity.NoSpace(
+                f"device class {group.name} is {cordon.state} on this node, and gives no more "
+                "bytes until `drayard uncordon`"
+            )
+
     async def ensure(self, request: CreateRequest) -> tuple[Volume, bool]:
         """The volume, active and fit to be handed out, and whether this call finished it."""
         volume = await self.find(request.name)
@@ -76,6 +97,9 @@ class Volumes:
             volume = await self.find(
                 request.name, fresh=True
             )  # no wipe on the word of an old report
+        if volume and self.initializer.is_unfinished(volume) and await self._pool_lacks(volume):
+            await self.remove(volume)
+            volume = None
         is_old = volume is not None
         if not volume:
             config = self.config()
@@ -83,7 +107,11 @@ class Volumes:
             options = config.options(device_class, request.option_class)
             if request.own_tags.kind == "inline":  # nobody has chosen a group for it
                 report = self.report_cache.report
-                device_class = capacity.roomiest(config.groups_of(device_class), report)
+                every = config.groups_of(device_class)
+                in_service = [group for group in every if not self.cordon_of(group)]
+                device_class = capacity.roomiest(in_service or every, report)
+            if request.own_tags.kind != "scratch":  # the kit has admitted its claim
+                self.check_in_service(device_class)
             volume = await self.create(request, device_class, options)
         elif volume.unknown_tags and not volume.own_tags:
             raise Problem(volume.why_left_alone)
@@ -103,6 +131,22 @@ class Volumes:
             return await self.initializer.finish(volume), True
         self.init_markers.check_readable(volume)
         return volume, False
+
+    async def _pool_lacks(self, volume: Volume) -> bool:
+        """A killed lvcreate may have written a thin volume's metadata, and not told the pool.
+
+        `Copier` makes any marked copy again, since the pool may have taken it at a later instant.
+        Here the pool is asked, since a volume with an old marker may hold data.
+        """
+        if not volume.pool:
+            return False
+        try:
+            await self.activate(volume)
+        except ProgramFailed as error:
+            if os.strerror(errno.ENODATA) not in error.completed.stderr:
+                raise
+            return True
+        return False
 
     async def activate(self, volume: Volume) -> int:
         """Gives the device's number."""

@@ -12,11 +12,12 @@ from dra import slices
 from dra.base import quantity
 from dra.base.errors import Invalid
 from dra.device import device_name
+from dra.kube.objects import WatchedNode
 from lvm import DRIVER
 from lvm.api import accounting, sizes
 from lvm.api.logicalvolume import LogicalVolume
 from lvm.api.names import DEVICE_TYPE
-from lvm.controller.informers import Node, ResourceClaim
+from lvm.controller.informers import ResourceClaim
 
 RESERVATION_SECONDS = 5
 _MOST_RETRIES = 200
@@ -59,7 +60,7 @@ class Accounting:
         self._reservations: dict[str, dict[str, _Reservation]] = {}
         """By node, and then by the name of the LogicalVolume."""
 
-    def node_changed(self, name: str, old: Node | None, new: Node | None) -> None:
+    def node_changed(self, name: str, old: WatchedNode | None, new: WatchedNode | None) -> None:
         account = accounting.read(new.metadata) if new else None
         if account == self.accounts.get(name):
             return
@@ -144,10 +145,16 @@ class Accounting:
         return sizes.round_up(size, self.accounts[node].classes[device_class].step)
 
     def free(self, node: str, device_class: str) -> int:
-        size = self.accounts[node].classes[device_class].size
+        entry = self.accounts[node].classes[device_class]
+        size = 0 if entry.cordoned else entry.size
         device = slices.pool_name(node, DEVICE_TYPE), device_name(device_class)
         taken = self._in_volumes[node, device_class] + self._in_claims[device]
         return max(size - taken - self.reserved(node)[device_class], 0)
+
+    def cordon_note(self, node: str, groups: Iterable[str]) -> str:
+        """To follow a figure of free bytes that a cordon explains."""
+        cordons = self.accounts[node].cordons(groups)
+        return f", since {cordons} until `drayard uncordon`" if cordons else ""
 
     def place(
         self, node: str, requests: Sequence[SpaceRequest], promised: Iterable[SpaceRequest] = ()
@@ -180,7 +187,9 @@ def held_by(volume: LogicalVolume) -> int:
 
 
 def summary(requests: Sequence[SpaceRequest], left: Mapping[str, int]) -> str:
-    wanted = ", ".join(f"{sizes.spell(request.size)} for {request.what}" for request in requests)
+    wanted = ", ".join(
+        f"{sizes.spell(request.size, up=True)} for {request.what}" for request in requests
+    )
     there = ", ".join(f"{sizes.spell(size)} in {name}" for name, size in left.items())
     return f"has {there} left, and no room for {wanted}"
 

@@ -71,7 +71,8 @@ async def enlarge_volume(context: StorageContext, pvc: PersistentVolumeClaim) ->
     if more > free:
         raise Problem(
             f"device class {device_class} has {sizes.spell(free)} left on node {node}, and "
-            f"{sizes.spell(more)} more is needed; make room there, or lower the request"
+            f"{sizes.spell(more, up=True)} more is needed"
+            f"{accounting.cordon_note(node, [device_class])}; make room there, or lower the request"
         )
     with accounting.reserving(node, name, device_class, size):
         await _mark(context, pvc, "ControllerResizeInProgress")

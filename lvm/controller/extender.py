@@ -31,7 +31,7 @@ def objection(pod: Metadata, node: Metadata, domain: Domain, volumes: int = 1) -
         if name not in has:
             return "no default device class" if name == DEFAULT_CLASS else f"no device class {name}"
         if _room(name, has, ours, volumes) < size:
-            return f"less than {sizes.spell(size)} free in device class {name}"
+            return f"less than {sizes.spell(size, up=True)} free in device class {name}"
     return ""
 
 

@@ -16,7 +16,7 @@ from dra.base.tasks import Changes
 from dra.controller.admission import Review, mutating
 from dra.controller.feature import Context, Feature, NoConfig
 from dra.controller.workqueue import DONE, Result, WorkQueue
-from dra.kube.objects import Object
+from dra.kube.objects import Object, WatchedNode
 from lvm.api.objects import PersistentVolume, PersistentVolumeClaim
 from lvm.controller import (
     capacities,
@@ -28,8 +28,9 @@ from lvm.controller import (
 )
 from lvm.controller.accounting import Accounting
 from lvm.controller.context import Hints, StorageContext
+from lvm.controller.datasets.queue import DatasetQueue
 from lvm.controller.driver_name import domain_of
-from lvm.controller.informers import Informers, Node, volume_name, volume_names
+from lvm.controller.informers import Informers, volume_name, volume_names
 from lvm.controller.snapshot_queues import SnapshotQueues
 from lvm.controller.waiting import ANY_NODE, UnscheduledPods, WaitingPvcs
 from lvm.csi import topolvm_conflict
@@ -68,6 +69,7 @@ class _Controller:
         self._informers = informers = Informers(shared.kube)
         self._capacities = capacities.Capacities(shared.kube, shared.namespace)
         self._snapshot_queues = SnapshotQueues(shared.kube, informers, self._volume_queue)
+        self._dataset_queue = DatasetQueue(shared, informers)
         accounting = Accounting(on_change=self._on_free_bytes)
         self._context = StorageContext(
             kube=shared.kube,
@@ -99,9 +101,11 @@ class _Controller:
                 (self._node_queue, node_reconciler.reconcile),
                 (self._snapshot_queues.snapshots, snapshot_reconciler.reconcile),
                 (self._snapshot_queues.sources, source_protection.reconcile),
+                (self._dataset_queue.keys, self._dataset_queue.reconcile),
             ):
                 tasks.create_task(queue.run(partial(self._guarded, reconciler), workers=_WORKERS))
             tasks.create_task(self._snapshot_queues.watch(), name="the watches of snapshots")
+            tasks.create_task(self._dataset_queue.watch(), name="the watches of Datasets")
             tasks.create_task(self._publish_capacities(), name="storage capacities")
             tasks.create_task(self._follow_driver(), name="the CSI driver's name")
             tasks.create_task(self._follow_ceilings(), name="lowered capacities")
@@ -163,7 +167,7 @@ class _Controller:
             others = self._informers.pvs_by_handle[old.spec.csi.volume_id]
             self._add_volumes(pv.metadata.name for pv in others)
 
-    def _on_node(self, name: str, old: Node | None, new: Node | None) -> None:
+    def _on_node(self, name: str, old: WatchedNode | None, new: WatchedNode | None) -> None:
         if not new:
             volumes = self._informers.volumes_by_node[name]
             self._add_volumes(volume.metadata.name for volume in volumes)
@@ -207,6 +211,7 @@ class _Controller:
         """Which objects are ours has changed."""
         informers = self._informers
         self._snapshot_queues.add_every_key()
+        self._dataset_queue.add_every_key()
         self._add_volumes([*informers.pvs.items, *informers.volumes.items])
         for pvc in informers.pvcs.items.values():
             self._add_volumes(volume_names(pvc))

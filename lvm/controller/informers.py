@@ -8,7 +8,7 @@ from dra.kube import resources as api
 from dra.kube.client import Kube
 from dra.kube.errors import NotServed
 from dra.kube.informer import Informer
-from dra.kube.objects import NODES, NodeSpec, Object, Resource, Struct
+from dra.kube.objects import NODES, Object, Resource, Struct, WatchedNode
 from lvm.api.logicalvolume import LOGICAL_VOLUMES, LogicalVolume
 from lvm.api.names import Domain
 from lvm.api.objects import STORAGE_CLASSES, VOLUME_CLAIMS, VOLUMES, PersistentVolumeClaim
@@ -16,29 +16,6 @@ from lvm.api.snapshots import CONTENTS, SNAPSHOTS
 from lvm.csi.topolvm_conflict import CSI_DRIVERS
 
 T = TypeVar("T", bound=Object)
-
-
-class _Condition(Struct, frozen=True):
-    type: str = ""
-    status: str = ""
-
-
-class _NodeStatus(Struct, frozen=True):
-    conditions: tuple[_Condition, ...] = ()
-
-
-class Node(Object, frozen=True):
-    spec: NodeSpec = NodeSpec()
-    status: _NodeStatus = _NodeStatus()
-
-    @property
-    def ready(self) -> bool | None:
-        """None until its kubelet has reported."""
-        return next((c.status == "True" for c in self.status.conditions if c.type == "Ready"), None)
-
-    @property
-    def takes_pods(self) -> bool:
-        return not self.spec.unschedulable and self.ready is not False
 
 
 class _Requests(Struct, frozen=True):
@@ -78,7 +55,7 @@ class Informers:
         self.volumes = Informer(kube, LOGICAL_VOLUMES)
         self.storage_classes = Informer(kube, STORAGE_CLASSES)
         self.csi_drivers = Informer(kube, CSI_DRIVERS)
-        self.nodes = Informer(kube, NODES.read_as(Node))
+        self.nodes = Informer(kube, NODES.read_as(WatchedNode))
         self.claims = Informer(kube, CLAIMS)
         self.all: list[Informer[Any]] = list(vars(self).values())
         """Those that every cluster serves."""
@@ -101,6 +78,9 @@ class Informers:
         )
         self.volumes_by_node = self.volumes.add_index(lambda volume: [volume.spec.node_name])
         self.volumes_by_pvc = self.volumes.add_index(_pvc_key)
+        self.volumes_by_dataset = self.volumes.add_index(
+            lambda volume: [volume.spec.dataset.key] if volume.spec.dataset else []
+        )
         self.classes_by_provisioner = self.storage_classes.add_index(
             lambda storage_class: [storage_class.provisioner]
         )

@@ -13,7 +13,7 @@ from dra.base.schema import suggest
 from dra.base.tasks import Changes
 from dra.kube.client import Kube
 from dra.kube.errors import Conflict, NotFound
-from dra.kube.objects import NODES, Object, Struct
+from dra.kube.objects import NODES, Object, Struct, WatchedNode
 from lvm.api.logicalvolume import LOGICAL_VOLUMES
 from lvm.api.names import Domain
 from lvm.api.objects import (
@@ -24,7 +24,7 @@ from lvm.api.objects import (
     PersistentVolume,
     PersistentVolumeClaim,
 )
-from lvm.controller.informers import Node, volume_name
+from lvm.controller.informers import volume_name
 from lvm.controller.requests import PODS, Pod
 from lvm.controller.sources import CLONE_FINALIZER
 
@@ -76,7 +76,7 @@ async def find(kube: Kube, node: str) -> list[Stranded]:
 
 
 async def check_gone(kube: Kube, node: str) -> None:
-    found = await kube.find(NODES.read_as(Node), node)
+    found = await kube.find(NODES.read_as(WatchedNode), node)
     if found and found.ready:
         raise Problem(
             f"node {node} is Ready, so its volumes may be in use; if it is gone for good, wait "

@@ -53,7 +53,7 @@ def admit(
         requests_of_pods.append([own, *others, *claims])
     # The scheduler does not say for which pod it chose the node, so any one that fits will do.
     for together in requests_of_pods or [[own]]:
-        placed = accounting.place(node, together, _promised(context, node, together))
+        placed = accounting.place(node, together, promised(context, node, together))
         if placed is not None:
             for what in {space.what for space in placed} - {own.what}:
                 spaces = [space for space in placed if space.what == what]
@@ -67,9 +67,10 @@ def admit(
     asked = {name for space in together for name in space.classes}
     classes = sorted(asked.intersection(accounting.accounts[node].classes))
     left = {name: accounting.free(node, name) for name in classes}
-    promised = sum(space.size for space in _promised(context, node, together))
-    beside = f", beside {sizes.spell(promised)} for pods that are on their way" if promised else ""
-    raise Refused(f"node {node} {summary(together, left)}{beside}")
+    held = sum(space.size for space in promised(context, node, together))
+    beside = f", beside {sizes.spell(held)} for pods that are on their way" if held else ""
+    cordons = accounting.cordon_note(node, classes)
+    raise Refused(f"node {node} {summary(together, left)}{beside}{cordons}")
 
 
 def _check_agent(context: StorageContext, request: VolumeRequest, node: str) -> None:
@@ -114,9 +115,12 @@ def why_nowhere(
         best = max(best or (size, node), (size, node))
     if not best:
         return _no_candidate(context, request, storage_class)
+    groups = context.accounting.groups_on(best[1], request.device_class)
+    cordons = context.accounting.cordon_note(best[1], groups)
     return (
-        f"no node has room for {sizes.spell(request.size)}: the best choice, node {best[1]}, has "
-        f"{sizes.spell(best[0])} left; make room on a node, or ask for less"
+        f"no node has room for {sizes.spell(request.size, up=True)}: the best choice, "
+        f"node {best[1]}, has {sizes.spell(best[0])} left{cordons}; "
+        "make room on a node, or ask for less"
     )
 
 
@@ -153,16 +157,14 @@ def _no_candidate(
     )
 
 
-def _promised(
-    context: StorageContext, node: str, besides: list[SpaceRequest]
-) -> list[SpaceRequest]:
+def promised(context: StorageContext, node: str, besides: list[SpaceRequest]) -> list[SpaceRequest]:
     """What other pods that are pinned to the node have yet to take."""
     ours = {request.what for request in besides}
     return [
         request
-        for what, (place, promised) in context.hints.promised.current().items()
+        for what, (place, spaces) in context.hints.promised.current().items()
         if place == node and what not in ours and _outstanding(context, what)
-        for request in promised
+        for request in spaces
     ]
 
 

@@ -32,6 +32,9 @@ async def reconcile_pv(context: StorageContext, pv: PersistentVolume) -> None:
         # A populator, or a person, has bound the PV to another PVC.
         if pv.status.phase == "Bound" and pv.spec.claim_ref not in (None, volume.spec.claim):
             await context.patch_volume(volume, {"claim": pv.spec.claim_ref})
+        # The PV has it now, and the first release can list no LogicalVolume while one says so.
+        elif volume.spec.content == "btrfs" and volume.spec.intent == "Keep":
+            await context.patch_volume(volume, {"content": None})
         await _warn_if_node_is_gone(context, pv, volume.spec.node_name)
         if volume.phase == "Lost":
             raise Problem(f"node {volume.spec.node_name}: {volume.status.message}")
@@ -54,6 +57,7 @@ async def clean_up(context: StorageContext, volume: LogicalVolume) -> None:
     key = f"{claim.namespace}/{claim.name}"
     if (
         volume.spec.snapshot
+        or volume.spec.dataset
         or not context.informers.pvs.lacks(volume.metadata.name)
         or key in context.informers.pvcs.unreadable
     ):

@@ -6,11 +6,12 @@ from dra.base.tasks import Changes
 from dra.controller.workqueue import WorkQueue
 from dra.kube.client import Kube
 from dra.kube.errors import ApiError, NotServed
+from dra.kube.objects import WatchedNode
 from lvm.api import accounting, encryption
 from lvm.api.logicalvolume import LogicalVolume
 from lvm.api.objects import VOLUME_CLAIMS, PersistentVolumeClaim
 from lvm.api.snapshots import CONTENTS, SNAPSHOTS, VolumeSnapshot, VolumeSnapshotContent
-from lvm.controller.informers import Informers, Node, snapshot_name, source_key, volume_name
+from lvm.controller.informers import Informers, snapshot_name, source_key, volume_name
 from lvm.controller.sources import CLONE_FINALIZER, SNAPSHOT_FINALIZER
 
 _LOOK_FOR_CRDS_SECONDS = 10
@@ -110,7 +111,7 @@ class SnapshotQueues:
             if claim := volume.spec.claim:
                 self._add_copies(VOLUME_CLAIMS.kind, f"{claim.namespace}/{claim.name}")
 
-    def _on_node(self, name: str, old: Node | None, new: Node | None) -> None:
+    def _on_node(self, name: str, old: WatchedNode | None, new: WatchedNode | None) -> None:
         if not new:
             for volume in self._informers.volumes_by_node[name]:
                 self._on_volume(volume.metadata.name, None, volume)
@@ -125,5 +126,5 @@ class SnapshotQueues:
             self._volumes.add(volume_name(pvc))
 
 
-def _account(node: Node | None) -> str | None:
+def _account(node: WatchedNode | None) -> str | None:
     return node.metadata.annotations.get(accounting.ANNOTATION) if node else None

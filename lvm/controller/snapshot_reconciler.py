@@ -101,9 +101,10 @@ async def _take(context: StorageContext, content: VolumeSnapshotContent) -> None
     accounting.unreserve(node, name)
     if size > (free := accounting.free(node, group)):
         raise Problem(
-            f"device class {group} has {sizes.spell(free)} left on node {node}, and a snapshot "
-            f"counts as the {sizes.spell(size)} of its volume; delete older snapshots, or raise "
-            "the class's overprovision-ratio"
+            f"device class {group} has {sizes.spell(free)} left on node {node}"
+            f"{accounting.cordon_note(node, [group])}, and a snapshot counts as the "
+            f"{sizes.spell(size)} of its volume; delete older snapshots, or raise the class's "
+            "overprovision-ratio"
         )
     spec = Spec(
         node_name=node,

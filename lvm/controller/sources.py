@@ -68,7 +68,7 @@ def request_for_copy(
     # Rounded, so that the size which the source's own PVC asked for is always enough.
     if accounting.rounded(node, group, request.size) < source.actual:
         raise Invalid(
-            f"{what} has {sizes.spell(source.usable)}, and the PVC asks for "
+            f"{what} has {sizes.spell(source.usable, up=True)}, and the PVC asks for "
             f"{sizes.spell(pvc.spec.request)}; {_AGAIN} with {source.capacity} or more"
         )
     return replace(request, group=group), source

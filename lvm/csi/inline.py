@@ -21,6 +21,10 @@ def is_inline(attributes: Mapping[str, str]) -> bool:
     return attributes.get(f"{_FROM_KUBELET}ephemeral") == "true"
 
 
+def pod_uid(attributes: Mapping[str, str]) -> str:
+    return checked_uid(attributes.get(f"{_FROM_KUBELET}pod.uid", ""))
+
+
 def size(attributes: Mapping[str, str], fs_type: str, domain: Domain) -> int:
     """The bytes that such a volume takes. A pod's author wrote the attributes."""
     known = (domain.size_key, domain.class_key)
@@ -39,10 +43,9 @@ def size(attributes: Mapping[str, str], fs_type: str, domain: Domain) -> int:
 def create_request(
     volume_id: str, attributes: Mapping[str, str], fs_type: str, domain: Domain
 ) -> CreateRequest:
-    pod = checked_uid(attributes.get(f"{_FROM_KUBELET}pod.uid", ""))
     return CreateRequest(
         name=volume_id,
-        own_tags=VolumeTags("inline", pod, sizes.filesystem(fs_type)),
+        own_tags=VolumeTags("inline", pod_uid(attributes), sizes.filesystem(fs_type)),
         device_class=attributes.get(domain.class_key, ""),
         size=size(attributes, fs_type, domain),
     )

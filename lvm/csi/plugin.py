@@ -11,11 +11,13 @@ from dra.base.jobs import Jobs
 from dra.base.tasks import Changes, Job, Latest, keep_running
 from dra.driver import Context
 from dra.kube.informer import Informer
+from dra.ledger import Ledger
 from lvm.api.names import Domain
 from lvm.backend.volumes import Volumes
 from lvm.config import StorageConfig
 from lvm.csi import topolvm_conflict
 from lvm.csi.targets import Targets
+from lvm.plan import Plan
 from lvm.reconciler import Reconciler
 
 if TYPE_CHECKING:
@@ -27,13 +29,21 @@ _LOOK_SECONDS = 10
 
 
 class Plugin:
-    def __init__(self, context: Context, config: Latest[StorageConfig], volumes: Volumes) -> None:
+    def __init__(
+        self,
+        context: Context,
+        config: Latest[StorageConfig],
+        volumes: Volumes,
+        ledger: Ledger[Plan],
+    ) -> None:
         self._context = context
         self._config = config
         self._volumes = volumes
         self._registration: Registration | None = None
         self._calls = Jobs()
-        self.reconciler = Reconciler(context.kube, context.node_name, lambda: config.value, volumes)
+        self.reconciler = Reconciler(
+            context.kube, context.node_name, lambda: config.value, volumes, ledger
+        )
         self.conflict: Latest[str] = Latest()
         """Why the driver's name is TopoLVM's, or empty. Unknown until the API server was asked."""
         self.error: Problem | None = None
@@ -105,6 +115,7 @@ class Plugin:
             self._volumes,
             targets,
             why_left_alone=self.reconciler.why_left_alone,
+            is_fill_pod=self.reconciler.is_fill_pod,
         )
         self._calls = service.jobs
         registration = Registration(kubelet, type="CSIPlugin", name=domain.name, versions=["1.0.0"])

@@ -16,6 +16,7 @@ from dra.base.errors import Invalid, Problem, explain
 from dra.base.jobs import Jobs
 from lvm import DRIVER
 from lvm.api import encryption, sizes
+from lvm.api.names import FILL_ATTRIBUTE
 from lvm.backend.capacity import NoSpace
 from lvm.backend.report import Volume
 from lvm.backend.volumes import Volumes
@@ -61,7 +62,9 @@ class Service:
         targets: Targets,
         *,
         why_left_alone: Callable[[str], Awaitable[str]] | None = None,
+        is_fill_pod: Callable[[str, str], Awaitable[bool]] | None = None,
     ) -> None:
+        self._is_fill_pod = is_fill_pod
         self._why_left_alone = why_left_alone
         self._node = node
         self._config = config
@@ -129,6 +132,8 @@ class Service:
                 return await self._targets.publish(volume, target, access, passphrase)
             if access.block:
                 raise Invalid("an inline volume is a filesystem; use a PVC for a block volume")
+            if copy := request.volume_context.get(FILL_ATTRIBUTE):
+                return await self._lend(copy, inline.pod_uid(request.volume_context), target)
             create_request = inline.create_request(
                 name, request.volume_context, access.fs_type, self._config().domain
             )
@@ -161,7 +166,7 @@ class Service:
         name = requests.volume_name(request.volume_id)
         path = requests.volume_path(request.volume_path)
         report = self._volumes.report_cache.report
-        if not (found := report.named(name)):
+        if not (found := report.named(name) or self._targets.lent_at(path)):
             raise errors.NotFound(f"there is no volume {name} on this node")
         volume = found[0]
         mount = self._targets.find(volume, path)
@@ -232,6 +237,19 @@ class Service:
                 "wait, or see its LogicalVolume's status"
             )
         return volume
+
+    async def _lend(self, name: str, pod: str, target: Path) -> None:
+        """Any pod's author can write the attribute, but only the kubelet writes the pod's UID."""
+        from lvm.datasets.copies import Copy  # most nodes never need it
+
+        may_fill = self._is_fill_pod and await self._is_fill_pod(name, pod)
+        volume = await self._volumes.find(name) if may_fill else None
+        if not volume or not volume.dataset:
+            raise errors.FailedPrecondition(
+                f"this pod is not the one that fills {name[:128]!r}; the controller makes that pod "
+                "from a Dataset, and other pods claim the Dataset by a ResourceClaim"
+            )
+        await Copy(self._volumes, volume).lend(target)
 
     async def _remove_inline(self, name: str) -> None:
         volume = await self._volumes.find(name)

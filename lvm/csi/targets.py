@@ -56,6 +56,13 @@ class Targets:
     async def publish(
         self, volume: Volume, target: Path, access: Access, passphrase: bytes = b""
     ) -> None:
+        group = self._volumes.config().class_at(volume.place)
+        cordon = self._volumes.cordon_of(group) if group else None
+        if group and cordon and cordon.drained and not mounts.at(self._host, target):
+            raise FailedPrecondition(
+                f"device class {group.name} is {cordon.state} on this node, so no new pod gets "
+                f"{volume}; run `drayard uncordon`, or `drayard cordon` to only copy the data off"
+            )
         await self._volumes.activate(volume)
         await mounts.release(self._host, self._staging / volume.name)
         try:
@@ -70,8 +77,11 @@ class Targets:
             raise
 
     async def unpublish(self, name: str, target: Path) -> None:
+        was_lent = self.lent_at(target)
         await mounts.release(self._host, self._staging / name)
         await mounts.release(self._host, target)
+        if was_lent:  # the removal of a failed fill may be waiting for this
+            self._volumes.report_cache.refresh_soon()
         await self.close_if_unused(name)
 
     def is_open_in_vain(self, name: str) -> bool:
@@ -97,6 +107,14 @@ class Targets:
             if present and mounts.block_device(self._host, present[-1]) == number:
                 return present[-1]
         raise NotFound(f"{volume} is not published at {path}")
+
+    def lent_at(self, path: Path) -> list[Volume]:
+        """A fill pod's inline volume is named by the kubelet, and stands for a Dataset's copy."""
+        copies = [
+            volume for volume in self._volumes.report_cache.report.volumes() if volume.dataset
+        ]
+        there = {mount.device for mount in mounts.at(self._host, path)} if copies else ()
+        return [copy for copy in copies if self._number(copy) in there]
 
     async def usage(self, path: Path) -> os.statvfs_result:
         return await threads.call(lambda: os.statvfs(self._host.path(path)))

@@ -28,6 +28,8 @@ class RuleHistory(Struct, frozen=True):
     """The disks that `match` fits and that are not in `at_first`. No edit of it lets them in."""
     used_raw: frozenset[str] = frozenset()
     """The disks that were seen in use with no signature, until they are taken."""
+    unknown: frozenset[str] = frozenset()
+    """The disks that were there when this history was found lost, until they are taken."""
 
 
 History = dict[str, RuleHistory]

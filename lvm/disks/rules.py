@@ -83,10 +83,12 @@ def _brought_up_to_date(
     # Only the keys that are set, so that a key that a later version adds makes no match new.
     keys = msgspec.to_builtins(rule.match, enc_hook=int)
     match = digest(repr(sorted(pair for pair in keys.items() if pair[1] is not None)))
-    at_first = known.at_first
+    at_first, unknown = known.at_first, known.unknown
     if match != known.match:
         is_new = all(match not in groups.tagged(group, "match") for group in existing.values())
         at_first = frozenset(disk.identity for disk in machine.disks if is_new) - known.passed_over
+        if not (is_new or known.match):
+            unknown = frozenset(disk.identity for disk in machine.disks)
     members = dict(known.groups)
     for number, group in existing.items():
         present = frozenset(disk.identity for disk in machine.disks_in(group.name))
@@ -103,6 +105,7 @@ def _brought_up_to_date(
         groups=members,
         passed_over=matching - at_first,
         used_raw=known.used_raw - grouped,
+        unknown=unknown - grouped,
     )
 
 
@@ -128,13 +131,20 @@ def screen(disk: Disk, rules: Sequence[Rule], machine: Machine) -> Verdict:
     elif not (
         rule.disks.hot_add or disk.identity in {*rule.history.at_first, *rule.history.labels}
     ):
-        reason = (
-            f"it came, or left its group, after the node first saw the match of class "
-            f"{rule.device_class}; set hot-add: true to take it"
-        )
+        reason = f"{_why_late(disk, rule)}; set hot-add: true to take it"
     else:
         return Verdict(disk, "planned", rule=rule)
     return Verdict(disk, "withheld", reason, rule)
+
+
+def _why_late(disk: Disk, rule: Rule) -> str:
+    first = f"the node first saw the match of class {rule.device_class}"
+    if disk.identity in rule.history.unknown:
+        return (
+            f"the agent's {groups.HISTORY_FILE} was lost, or the rule was removed for a while, so "
+            f"nothing says whether it was there when {first}"
+        )
+    return f"it came, or left its group, after {first}"
 
 
 def assign(

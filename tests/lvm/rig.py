@@ -66,11 +66,11 @@ class Node:
     def host(self):
         return LoopHost(self.disks)
 
-    def driver(self, host=None, kube=None):
+    def driver(self, host=None, kube=None, **more):
         """As a freshly started agent has it."""
         host = host or self.host()
         context = Context(
-            self.name, host, self.folders, kube, self.events, Latest(), Latest(Features())
+            self.name, host, self.folders, kube, self.events, Latest(), Latest(Features()), **more
         )
         driver = StorageDriver(context, self.config)
         driver.ledger.load()
@@ -199,7 +199,9 @@ async def answer(
         Metadata(name=name, generation=1, resource_version="1"), spec, Status(**status)
     )
     kube = mock.Mock(patch=mock.AsyncMock(return_value=asked), find=mock.AsyncMock(return_value=pv))
-    await Reconciler(kube, "node", lambda: driver.config.value, driver.volumes).reconcile(asked)
+    await Reconciler(
+        kube, "node", lambda: driver.config.value, driver.volumes, driver.ledger
+    ).reconcile(asked)
     return kube.patch.call_args.args[2]["status"]
 
 

@@ -11,13 +11,14 @@ from lab import vm as guest
 from lab.agents import Agent
 from lab.images import POSTGRES
 from lab.programs import wait_for
+from lab.snapshots import SNAPSHOT, Snapshots, clone_of, source
 from tests.lvm import thin_vm
-from tests.lvm.snapshot_api import SNAPSHOT, Snapshots, clone_of, source
 
 pytestmark = pytest.mark.exclusive("vm")
 
 POSTGRES_USER = {"runAsUser": 65534, "runAsGroup": 65534, "fsGroup": 65534}
 POSTGRES_USER["fsGroupChangePolicy"] = "OnRootMismatch"
+WATCHING = "/run/watching-lvm"
 BALANCES = """
     select (select sum(abalance) from pgbench_accounts) = sum(delta)
        and (select sum(tbalance) from pgbench_tellers) = sum(delta), count(*) from pgbench_history
@@ -131,7 +132,8 @@ def when_lvm_runs(vm, pattern, start, then):
     agent = Agent("vm").pid()
     with ThreadPoolExecutor() as threads:
         look = f"until lvm=$(pgrep -P {agent} -f '{pattern}'); do sleep 0.05; done; {then}"
-        seen = threads.submit(vm.sh, look, timeout=120)
+        seen = threads.submit(vm.sh, f"touch {WATCHING}; {look}", timeout=120)
+        wait_for("the watch to begin", lambda: not vm.attempt("rm", WATCHING).returncode)
         start()
         seen.result()
 

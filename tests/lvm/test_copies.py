@@ -2,6 +2,7 @@
 
 import pytest
 
+from dra.host.programs import Completed, ProgramFailed
 from tests.faults import every_point
 from tests.lvm import thin
 from tests.lvm.loops import MIB
@@ -46,6 +47,50 @@ async def test_a_killed_snapshot_or_restore_is_finished_by_the_next_and_is_never
         await remove(driver)
     assert node.disks.names() == ["pvc-a"]
     assert await node.audit() == []
+
+
+async def test_a_snapshot_whose_lvcreate_did_not_end_is_taken_again(node, monkeypatch):
+    def hollow(host, argv):
+        whole(host, argv)
+        node.disks.device("thin/snap").write_bytes(bytes(4))
+        raise ProgramFailed("lvcreate", Completed(-9, b"", ""))
+
+    whole = thin.ThinHost._copy
+    with monkeypatch.context() as patch:
+        patch.setattr(thin.ThinHost, "_copy", hollow)
+        assert (await snapshot(node.driver(), "Create"))["phase"] == "Failed"
+    asked = ("pvc-a", "snap")
+    assert await node.audit(asked) == ["volume snap was being copied, and was left halfway"]
+
+    assert (await snapshot(node.driver(), "Create"))["phase"] == "Ready"
+    assert await node.audit(asked) == []
+    assert node.disks.device("thin/snap").read_bytes().startswith(b"data")
+
+    node.disks.device("thin/pvc-a").write_bytes(b"late")
+    assert (await snapshot(node.driver(), "Create"))["phase"] == "Ready"
+    assert node.disks.device("thin/snap").read_bytes().startswith(b"data")
+
+
+async def test_the_audit_names_the_marker_of_a_copy_that_was_never_made(node, monkeypatch):
+    def refuse(host, argv):
+        raise ProgramFailed("lvcreate", Completed(5, b"", ""))
+
+    monkeypatch.setattr(thin.ThinHost, "_copy", refuse)
+    await snapshot(node.driver(), "Create")
+    assert await node.audit() == [
+        "no copy snap was made, but its init marker is left in unfinished-copies/"
+    ]
+
+    await snapshot(node.driver(), "Remove")
+    assert await node.audit() == []
+
+
+async def test_the_audit_names_a_source_that_was_left_suspended(node, monkeypatch):
+    active = thin._as_thin
+    monkeypatch.setattr(thin, "_as_thin", lambda text: active(text).replace(b"Vwi-a", b"Vwi-s"))
+    assert await node.audit() == [
+        "volume thin/pvc-a is suspended, as by a killed snapshot, so its I/O hangs"
+    ]
 
 
 async def test_a_killed_removal_of_a_snapshot_is_finished_by_the_next(node):

@@ -74,8 +74,8 @@ async def test_a_newer_logical_volume_is_not_acted_on_answered_or_published(node
     spec = {"nodeName": "node", "volumeID": "pvc-a", "intent": "Remove", "size": "32Mi"} | spec
     whole = {"metadata": {"name": "pvc-a", "resourceVersion": "1"}, "spec": spec, "status": status}
     newer = msgspec.convert(whole, LogicalVolume)
-    kube = mock.AsyncMock()
-    reconciler = Reconciler(kube, "node", lambda: node.config, driver.volumes)
+    kube = mock.AsyncMock(compactor=None)
+    reconciler = Reconciler(kube, "node", lambda: node.config, driver.volumes, driver.ledger)
     reconciler.informer.note(newer)
     reconciler.informer.synced = True
     targets = Targets(node.host(), node.folders.state, driver.volumes)

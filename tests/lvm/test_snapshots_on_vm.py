@@ -1,8 +1,8 @@
 """Copies of real thin volumes, mounted by the real kubelet beside their origins."""
 
 from lab.programs import wait_for
+from lab.snapshots import SNAPSHOT, Snapshots, clone_of, source
 from tests.lvm import thin_vm
-from tests.lvm.snapshot_api import SNAPSHOT, Snapshots, clone_of, source
 
 THEIRS = "7d0c1c52-5a0e-4c56-8d1e-0f2b6a9e3c41"
 SIZES = {"ext4": 32, "xfs": 300, "btrfs": 200, "luks": 32, "block": 8}

@@ -69,7 +69,7 @@ async def test_behind_32_wipes_claims_come_and_go_and_a_released_claims_wipe_sto
     wiped = list(claims)
     claims["new"] = claim("new", 32)
     lifecycle = Lifecycle(driver, Latest(Advertised()))
-    lifecycle._fetch = mock.AsyncMock(side_effect=lambda uid, *_: claims[uid])
+    lifecycle._fetch = mock.AsyncMock(side_effect=lambda ref, deadline: claims[ref.uid])
     wipes = {uid: asyncio.create_task(lifecycle.prepare(uid, "web", uid)) for uid in wiped}
     await until(lambda: host.waiting == 32)
 
@@ -98,8 +98,8 @@ def reconciler_of(node, driver):
         metadata = replace(asked.metadata, resource_version=version)
         return LogicalVolume(metadata, asked.spec, body["status"])
 
-    kube = mock.Mock(patch=patch, find=mock.AsyncMock(return_value=None))
-    reconciler = Reconciler(kube, "node", lambda: node.config, driver.volumes)
+    kube = mock.Mock(patch=patch, find=mock.AsyncMock(return_value=None), compactor=None)
+    reconciler = Reconciler(kube, "node", lambda: node.config, driver.volumes, driver.ledger)
     return reconciler
 
 

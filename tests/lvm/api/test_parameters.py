@@ -7,10 +7,11 @@ from msgspec.structs import fields, replace
 
 from dra.base.errors import Invalid
 from dra.claim import Config
-from lvm import offer, scratch
+from lvm import offer
 from lvm.api import parameters
 from lvm.api.parameters import Settings, resolve
 from lvm.backend.report import Disk, Group, Report
+from lvm.plan import plan
 from tests.lvm.rig import SSD, claim, config
 
 HEAD = {"apiVersion": "lvm.drayard.io/v1alpha1", "kind": "Volume"}
@@ -70,10 +71,10 @@ def test_the_volumes_of_one_claim_never_share_a_path():
     one = claim("a", 32, mountPath="/data")
     (share,) = one.allocations
 
-    counted = scratch.plan(replace(one, allocations=(share, share)), inventory)
+    counted = plan(replace(one, allocations=(share, share)), inventory, Report())
     assert [volume.settings.path for volume in counted.volumes] == ["/data", "/data-1"]
     with pytest.raises(Invalid, match="two volumes would be at /data"):
-        scratch.plan(replace(one, allocations=(share, replace(share, request="b"))), inventory)
+        plan(replace(one, allocations=(share, replace(share, request="b"))), inventory, Report())
 
 
 KEYS = [field.encode_name for field in fields(parameters.VolumeParameters)][2:]

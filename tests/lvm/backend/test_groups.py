@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from dra.base.errors import Problem
 from dra.claim import Allocation, Claim
 from dra.device import Topology
-from dra.kube.objects import Metadata
+from dra.kube.objects import Metadata, WatchedNode
 from dra.ledger import Record
 from lvm import io_shares, offer
 from lvm.api import accounting
@@ -20,7 +20,6 @@ from lvm.backend import groups
 from lvm.backend.report import Disk, Group, Report, Volume
 from lvm.controller import extender
 from lvm.controller.accounting import Accounting, SpaceRequest
-from lvm.controller.informers import Node
 from tests.lvm.rig import SSD, config
 
 THIN = {"name": "thin", "volume-group": "fast", "type": "thin"}
@@ -48,7 +47,7 @@ def node(found):
 
 def counted(found):
     counting = Accounting()
-    counting.node_changed("n", None, Node(node(found)))
+    counting.node_changed("n", None, WatchedNode(node(found)))
     return counting
 
 

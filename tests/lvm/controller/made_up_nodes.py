@@ -44,7 +44,8 @@ def in_background(work):
 
 async def _agent(node, host):
     async with connect() as kube, asyncio.TaskGroup() as tasks:
-        driver, own, pools = node.driver(host, kube), OwnNode(kube, node.name), Latest()
+        own, offered, pools = OwnNode(kube, node.name), Latest(), Latest()
+        driver = node.driver(host, kube, cordons=own.cordons)
         node.reconfigure = partial(
             asyncio.get_running_loop().call_soon_threadsafe, driver.config.set
         )
@@ -54,11 +55,13 @@ async def _agent(node, host):
             driver.run(),
             own.run(),
             own.annotate("test", driver.inventory),
+            own.report_cordoned(driver.name, offered),
             publisher.run(),
         ):
             tasks.create_task(job)
-        async for _ in Changes(driver.inventory):
-            pools.set(tuple(slices.node_pools(node.name, (await driver.inventory.get()).devices)))
+        async for _ in Changes(driver.inventory, own.cordons):
+            offered.set((await own.cordons.get()).mark(driver.name, await driver.inventory.get()))
+            pools.set(tuple(slices.node_pools(node.name, offered.value.devices)))
 
 
 class Site(contextlib.ExitStack):

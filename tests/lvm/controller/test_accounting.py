@@ -6,13 +6,13 @@ from hypothesis import strategies as st
 from msgspec import convert
 
 from dra.base.errors import Invalid
-from dra.kube.objects import Metadata
+from dra.kube.objects import Metadata, WatchedNode
 from lvm.api import accounting
 from lvm.api.logicalvolume import LogicalVolume, Spec, Status
 from lvm.api.names import Domain
 from lvm.api.objects import ClaimSpec, StorageClass
 from lvm.controller.accounting import RESERVATION_SECONDS, Accounting, SpaceRequest
-from lvm.controller.informers import Node, ResourceClaim
+from lvm.controller.informers import ResourceClaim
 from lvm.controller.parameters import why_ignored
 from lvm.controller.requests import Pod, VolumeRequest, volume_request
 
@@ -20,7 +20,7 @@ from lvm.controller.requests import Pod, VolumeRequest, volume_request
 def node(**sizes):
     classes = {name: accounting.ClassAccount(size, step=4) for name, size in sizes.items()}
     text = accounting.encode(accounting.Account(1, classes))
-    return Node(Metadata(name="n", annotations={accounting.ANNOTATION: text}))
+    return WatchedNode(Metadata(name="n", annotations={accounting.ANNOTATION: text}))
 
 
 def volume(size, intent="Keep", phase="Pending", on="n"):

@@ -12,12 +12,12 @@ from dra.controller.feature import Context, NoConfig
 from dra.controller.workqueue import RateLimiter
 from lab.bench._memory_api import MemoryApi
 from lab.bench.events import add_volumes, pvc
+from lab.snapshots import source
 from lvm.api import accounting
 from lvm.controller.context import Hints
 from lvm.controller.feature import Provisioner
 from lvm.controller.steering import LOWER_SECONDS, Steering
 from tests.dra.rig import until
-from tests.lvm.snapshot_api import source
 
 PVS, PVCS, VOLUMES = "persistentvolumes", "persistentvolumeclaims", "logicalvolumes"
 
@@ -79,6 +79,13 @@ async def test_a_released_pv_goes_when_its_node_is_deleted(api):
     api.remove("nodes", "node0")
     await until(lambda: not api.objects[PVS] and not api.objects[VOLUMES])
     await until(lambda: len(api.capacities()) == len(api.objects["nodes"]))
+
+
+async def test_a_volume_that_has_its_pv_does_not_say_btrfs_to_the_first_release(api):
+    volume = api.objects[VOLUMES]["pvc-old0"]
+    api.put(VOLUMES, volume | {"spec": volume["spec"] | {"content": "btrfs"}})
+    await until(lambda: not api.objects[VOLUMES]["pvc-old0"]["spec"].get("content"))
+    assert api.intent("pvc-old0") == "Keep"
 
 
 async def test_a_pvc_is_provisioned_when_its_storage_class_appears(api):

@@ -2,7 +2,7 @@
 
 from lab.images import BUSYBOX
 from lab.programs import attempt, run, wait_for
-from tests.lvm.snapshot_api import clone_of
+from lab.snapshots import clone_of
 
 BY_SNAPSHOT_CONTROLLER = "snapshot.storage.kubernetes.io/pvc-as-source-protection"
 

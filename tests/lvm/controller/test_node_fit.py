@@ -8,14 +8,14 @@ from msgspec.structs import replace
 
 from dra.base import quantity
 from dra.base.errors import Invalid, Problem
-from dra.kube.objects import Metadata, Object
+from dra.kube.objects import Metadata, Object, WatchedNode
 from lvm.api import accounting
 from lvm.api.names import Domain
 from lvm.api.objects import PersistentVolumeClaim, StorageClass
 from lvm.controller import capacities, node_fit, node_reconciler, placement, provisioning
 from lvm.controller.accounting import Accounting
 from lvm.controller.context import Hints, StorageContext
-from lvm.controller.informers import Informers, Node
+from lvm.controller.informers import Informers
 from lvm.controller.requests import Pod, VolumeRequest
 from lvm.controller.waiting import ANY_NODE, UnscheduledPods, WaitingPvcs
 
@@ -32,7 +32,7 @@ def node(name, gibibytes, version=1, **spec):
             "metadata": {"name": name, "annotations": annotations, "resourceVersion": "1"},
             "spec": spec,
         },
-        Node,
+        WatchedNode,
     )
 
 
@@ -42,7 +42,7 @@ def scene(mocker):
     mocker.patch.object(placement, "choose_again")
 
     def make(nodes, *resources, with_pod=True):
-        informers, counted = Informers(None), Accounting()
+        informers, counted = Informers(mocker.Mock(compactor=None)), Accounting()
         informers.pvs.synced = True
         informers.nodes.add_handler(counted.node_changed)
         informers.volumes.add_handler(counted.volume_changed)
@@ -164,6 +164,6 @@ async def test_a_pvc_that_binds_at_once_cannot_take_bytes_that_another_worker_is
 async def test_a_pvc_that_binds_at_once_passes_over_a_node_that_is_not_ready(scene):
     dead = to_builtins(node("dead", 2000))
     dead["status"] = {"conditions": [{"type": "Ready", "status": "Unknown"}]}
-    context = scene([node("small", 1000), convert(dead, Node)])
+    context = scene([node("small", 1000), convert(dead, WatchedNode)])
     storage_class = context.informers.storage_classes.items["fast"]
     assert node_fit.roomiest(context, VolumeRequest("", GIB), storage_class) == "small"

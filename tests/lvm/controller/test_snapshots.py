@@ -3,11 +3,11 @@
 import pytest
 
 from lab.programs import run, wait_for
+from lab.snapshots import CONTENT, SNAPSHOT, Snapshots, clone_of, source
 from lvm.api import accounting
 from lvm.api.snapshots import ALLOW_MODE_CHANGE
 from lvm.controller.sources import CLONE_FINALIZER
 from tests.lvm.rig import SSD
-from tests.lvm.snapshot_api import CONTENT, SNAPSHOT, Snapshots, clone_of, source
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 BLOCK = {"volumeMode": "Block"}

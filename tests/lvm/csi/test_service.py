@@ -7,8 +7,10 @@ import grpc
 import pytest
 
 from dra.base import rpc
+from dra.cordons import VERSION, Cordon, Cordons
 from lvm.api.names import Domain
 from lvm.backend import blocks, expansion
+from lvm.backend.capacity import NoSpace
 from lvm.csi import csi_pb2 as pb
 from lvm.csi import topolvm_conflict
 from tests.lvm.loops import MIB, run
@@ -226,3 +228,31 @@ def test_topolvm_counts_as_running_only_while_its_socket_answers(bare_node):
         registrar.listen()
         assert "TopoLVM is still running" in topolvm_conflict.running_here(folder, Domain())
     assert topolvm_conflict.running_here(folder, Domain()) == ""
+
+
+async def test_a_cordoned_group_gives_no_bytes_and_a_drained_one_no_new_mount(node, kubelet):
+    driver = kubelet.driver
+    await make_persistent(driver, "pvc-a", 32)
+    await kubelet.publish("pvc-a", "old")
+    driver.inventory.set(await driver.discover(node.host(), node.config, []))
+
+    def cordon(**more):
+        standing = (Cordon("ssd", driver.name, reason="disk errors", **more),)
+        driver.context.cordons.set(Cordons(VERSION, standing))
+
+    cordon()
+    await kubelet.publish("pvc-a", "copier")
+    with pytest.raises(NoSpace, match=r"ssd is cordoned \(disk errors\)"):
+        await make_persistent(driver, "pvc-b", 32)
+    volume = await driver.volumes.find("pvc-a")
+    with pytest.raises(NoSpace, match="cordoned"):
+        await expansion.grow(driver.volumes, volume, 64 * MIB, block=False)
+    assert (
+        await code(kubelet.publish("csi-a", "pod", context=inline("pod")))
+        == Code.RESOURCE_EXHAUSTED
+    )
+
+    cordon(drained=True)
+    await kubelet.publish("pvc-a", "old")
+    assert "ssd is drained (disk errors)" in (await refusal(kubelet.publish("pvc-a", "new")))[1]
+    assert node.disks.names() == ["pvc-a"]

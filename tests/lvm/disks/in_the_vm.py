@@ -1,7 +1,7 @@
 """What needs the VM's kernel and is too slow there for `make test`: every kind of disk that is not
 blank, RAID's sizes, and the kills for thin pools and thin volumes.
 
-It runs inside the VM, on SCSI disks that it makes in memory. docs/design/performance.md has the
+It runs inside the VM, on SCSI disks that it makes in memory. docs/design/development.md has the
 command.
 """
 
@@ -14,6 +14,7 @@ from unittest import mock
 
 import pytest
 
+from dra.base.errors import Problem
 from dra.host.machine import Host
 from lab import layout
 from lab.programs import attempt, run, wait_for
@@ -90,8 +91,8 @@ def scsi_disks(count, *options):
 
 
 @pytest.fixture
-def device(node):
-    with scsi_disks(1) as (device,):
+def device(node, request):
+    with scsi_disks(1, *getattr(request, "param", ())) as (device,):
         yield device
 
 
@@ -220,6 +221,7 @@ async def test_a_kill_while_a_pool_is_made_is_finished_at_the_next_start(node, d
         assert (pool.is_pool, pool.own_pool, pool.zeroes) == (True, True, True), fuse
 
 
+@pytest.mark.parametrize("device", [["dev_size_mb=1000"]], indirect=True)  # the metadata doubles
 async def test_a_kill_while_a_pool_grows_is_finished_and_keeps_the_data(node, device, monkeypatch):
     await node.start()
     await answer(node.driver(), "Create", 64)
@@ -279,3 +281,16 @@ async def test_a_kill_anywhere_in_a_thin_pvcs_life_is_finished_by_the_next(node,
         await life(node.driver(), left)
 
         assert list(await node.volumes()) == ["pool"], fuse
+
+
+async def test_a_thin_volume_that_its_pool_was_never_told_of_is_made_again(node, device):
+    await node.start()
+    driver = node.driver()
+    with mock.patch.object(driver.volumes.initializer, "finish", side_effect=Problem("killed")):
+        assert (await answer(driver, "Create", 32, content="ext4"))["phase"] == "Failed"
+    run("lvchange", "--activate=n", volume := "drayard-ssd/pvc-a")
+    number = run("lvs", "--noheadings", "-othin_id", volume).strip()
+    run("dmsetup", "message", "drayard--ssd-pool-tpool", "0", f"delete {number}")
+
+    assert (await answer(node.driver(), "Create", 32, content="ext4"))["phase"] == "Ready"
+    assert "ext4" in run("blkid", "-p", f"/dev/{volume}")

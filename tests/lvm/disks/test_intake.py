@@ -211,9 +211,10 @@ async def test_a_later_disk_is_taken_only_with_hot_add_even_if_the_state_is_lost
     bay.node.config = config(ssd())  # a new match takes what is there
     await bay.start()
     bay.add("b")
-    assert "set hot-add: true" in (await bay.start())[0]
+    assert "it came, or left its group, after" in (await bay.start())[0]
     shutil.rmtree(bay.node.folders.state)
-    await bay.start()
+    assert "disks.json was lost" in (await bay.start())[0]
+    assert "disks.json was lost" in (await bay.start())[0]  # though the file is there again
     assert bay.groups() == {"drayard-ssd": {"a"}}
 
     bay.node.config = config(ssd(match={"model": "Fast 1"}, **{"hot-add": True}))

@@ -123,6 +123,7 @@ def test_a_pod_writes_more_than_the_thin_pool_had_room_for(slots, module_ns, vm)
     assert float(field(vm, pool, "lv_size")) > before
 
 
+@pytest.mark.slow
 def test_a_mirror_outlives_a_lost_disk_and_doctors_advice_restores_it(slots, module_ns, vm, kube):
     ns, volume = module_ns, volume_of(module_ns, "safe")
     wait_for("the legs to agree", lambda: field(vm, volume, "sync_percent") == "100.00")
