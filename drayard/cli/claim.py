@@ -9,6 +9,7 @@ import click
 from drayard.cli import options, verdicts
 from drayard.cli import output as show
 from drayard.cli.options import F
+from drayard.scheduling import flags
 from drayard.scheduling.claim_builder import claim_spec
 from drayard.scheduling.formatting import counted
 from drayard.scheduling.manifests import check_name, claim_manifest
@@ -46,28 +47,76 @@ def device_options(function: F) -> F:
     )(function)
 
 
+_KEYS_AND_EXAMPLES = """Join a flag's keys with commas, and repeat the flag for more devices.
+
+\b
+--gpu      2  model=H100  vendor=nvidia  memory=40Gi  profile=1g.20gb
+           shares=1  rails=4  vfio
+--nic      macvlan | ipvlan | host-device | sriov | ipoib | rdma-device
+           rdma  infiniband | roce | iwarp  vfio  bandwidth=10G  count=2
+           network=NAME  vlan=any|ID  vxlan=any|ID  bond=2
+           name=eth1  ifname=net1  mode=MODE  mtu=9000  mac=MAC
+           ip=CIDR|dhcp  subnet=CIDR  gateway=IP
+--volume   size=100Gi  class=ssd  mount=/scratch  fs=xfs  block
+           options=noatime+noexec  device=/dev/xvda  owner=1000  group=1000
+           mode=0770  encrypted  throughput=500Mi  iops=20k  aligned
+--dataset  NAME  mount=/model
+
+Each also takes device-class=NAME. Beside network=NAME, ip=IP pins an address. Beside --nic, only
+the volumes that say `aligned` are aligned.
+
+\b
+Examples:
+  # A GPU and scratch space
+  drayard claim infer --gpu 1 --volume size=100Gi,mount=/scratch
+  # Two GPUs, each with an RDMA function on its rail, and NCCL set up
+  drayard claim train --gpu 2 --nic sriov,rdma,ip=dhcp --aligned --nccl
+  # A model from a Dataset, read-only
+  drayard claim serve --gpu 1 --dataset llama,mount=/model
+  # A function for DPDK
+  drayard claim router --nic sriov,vfio
+"""
+
+
 class _Claim(click.Group):
-    """`drayard claim NAME` is short for `drayard claim write NAME`."""
+    """`drayard claim NAME` is short for `drayard claim write NAME`, and so has its help."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if args and args[0] not in (*self.commands, *ctx.help_option_names):
             args = ["write", *args]
         return super().parse_args(ctx, args)
 
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        write.format_options(ctx, formatter)
+        self.format_commands(ctx, formatter)
 
-@click.group("claim", cls=_Claim, subcommand_metavar="NAME [FLAGS] | check -f FILE")
+
+@click.group(
+    "claim",
+    cls=_Claim,
+    options_metavar="",
+    subcommand_metavar="NAME [OPTIONS] | check -f FILE",
+    epilog=f"{_KEYS_AND_EXAMPLES}  # Find a file's mistakes\n  drayard claim check -f train.yaml",
+)
 def command() -> None:
-    """Write or check a ResourceClaim or a ResourceClaimTemplate.
-
-    \b
-    drayard claim train --gpu 2 --nic bandwidth=10G --volume size=100Gi,mount=/scratch --aligned
-    drayard claim check -f train.yaml
-    """
+    """Write or check a ResourceClaim or a ResourceClaimTemplate."""
 
 
-@command.command()
+@command.command(epilog=_KEYS_AND_EXAMPLES)
 @click.argument("name")
 @device_options
+@click.option(
+    "--dataset",
+    multiple=True,
+    metavar="NAME[,mount=PATH]",
+    help="Mount a Dataset of the claim's namespace, read-only.",
+)
+@click.option(
+    "--nccl",
+    is_flag=True,
+    help="Give the pod /etc/nccl.conf and /etc/ucx/ucx.conf for its interfaces, and "
+    "/etc/drayard/devices.json.",
+)
 @click.option("--plain", is_flag=True, help="Write a ResourceClaim, and not a template.")
 @options.namespace
 @options.output("yaml", "json")
@@ -77,29 +126,36 @@ def write(
     gpu: tuple[str, ...],
     nic: tuple[str, ...],
     volume: tuple[str, ...],
+    dataset: tuple[str, ...],
     aligned: bool,
+    nccl: bool,
     plain: bool,
     namespace: str | None,
     output: str | None,
 ) -> None:
-    """Print a ResourceClaimTemplate. The word `write` may be left out.
+    """Print a ResourceClaimTemplate. The word `write` may be left out."""
+    if dataset and not namespace:
+        from dra.kube.credentials import default_namespace
 
-    \b
-    --gpu     2  model=H100  vendor=nvidia  memory=40Gi  profile=1g.20gb  shares=1  rails=4
-    --nic     macvlan | ipvlan | host-device | sriov   bandwidth=10G  network=NAME
-              vlan=any|ID  vxlan=any|ID  bond=2  count=2  name=eth1  rdma  ifname=net1
-              ip=CIDR|dhcp  subnet=CIDR  gateway=IP  mode=MODE  mtu=9000  mac=MAC
-    --volume  size=100Gi  class=ssd  mount=/scratch  fs=xfs  options=noatime+noexec
-              block  device=/dev/xvda  owner=1000  group=1000  mode=0770
-              encrypted  throughput=500Mi  iops=20k  aligned
-
-    Join a flag's keys with commas, and repeat the flag for more devices. Each also takes
-    device-class=NAME. Beside network=NAME, ip=IP pins an address. Beside --nic, only the volumes
-    that say `aligned` are aligned.
-    """
+        # The selector names it, so the manifest must not land in another.
+        namespace = default_namespace()
     check_name(name)
     check_name(namespace or "default")
-    spec = claim_spec(gpu=gpu, nic=nic, volume=volume, aligned=aligned)
+    spec = claim_spec(
+        gpu=gpu,
+        nic=nic,
+        volume=volume,
+        dataset=dataset,
+        aligned=aligned,
+        nccl=nccl,
+        namespace=namespace or "default",
+    )
+    for text in nic:
+        if flags.nic(text).forgoes_rdma:
+            show.remark(
+                f"warning: --nic {text}: a share of a NIC comes with no RDMA device; "
+                "add sriov, or drop bandwidth to get the whole NIC"
+            )
     show.document(claim_manifest(name, namespace, spec, template=not plain), output or "yaml")
 
 

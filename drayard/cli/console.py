@@ -1,10 +1,10 @@
 """`drayard console`"""
 
 import asyncio
-import signal
 
 import click
 
+from dra.base.tasks import stop_signal
 from drayard.cli import options
 from drayard.cli.output import document, remark
 
@@ -39,15 +39,15 @@ def command(
     It acts with your kubeconfig's rights, for whoever has the token that it prints.
     """
     from dra.kube.client import connect
+    from dra.kube.compaction import Compactor
     from drayard.console.server import serve
 
     async def run() -> None:
         async with connect(kubeconfig, context) as kube:
             kube.namespace = namespace or kube.namespace
+            kube.compactor = Compactor()
             async with serve(kube, port=port, grpc_port=grpc_port) as address:
-                stop = asyncio.Event()
-                for number in (signal.SIGINT, signal.SIGTERM):
-                    asyncio.get_running_loop().add_signal_handler(number, stop.set)
+                stop = stop_signal()
                 if output:
                     document(address, output)
                 else:

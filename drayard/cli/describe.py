@@ -9,7 +9,7 @@ from dra.kube.client import connect
 from drayard.cli import get, options
 from drayard.cli import output as show
 from drayard.scheduling import descriptions
-from drayard.scheduling.descriptions import Page
+from drayard.scheduling.tables import Page
 
 
 @click.command("describe")
@@ -19,7 +19,7 @@ from drayard.scheduling.descriptions import Page
 def command(
     *, words: tuple[str, ...], namespace: str | None, kubeconfig: str | None, context: str | None
 ) -> None:
-    """Show a device, node, claim, volume group or network in full.
+    """Show a device, node, claim, volume group, network or dataset in full.
 
     Name a device as NODE/NAME, such as node1/eth1; NAME alone shows it on every node.
     """

@@ -17,22 +17,22 @@ from drayard.scheduling import queries
 from drayard.scheduling.queries import Query
 from drayard.scheduling.tables import Row, Table
 
-_KINDS = ("device", "node", "claim", "volume", "network")
+_KINDS = ("device", "node", "claim", "volume", "network", "dataset")
 
 
-def kind_and_names(words: Sequence[str]) -> tuple[str, list[str]]:
+def kind_and_names(words: Sequence[str], *others: str) -> tuple[str, list[str]]:
     """From `devices a b`, or from `device/a device/b`, which is what `-o name` prints."""
     first, slash, _ = words[0].partition("/")
     kind = first.lower().removesuffix("s")
     if kind not in _KINDS:
-        known = [f"{name}s" for name in _KINDS]
+        known = [*(f"{name}s" for name in _KINDS), *others]
         raise click.UsageError(f"there is no kind {first!r}; {suggest(first, known)}")
     return kind, [word.removeprefix(f"{first}/") for word in (words if slash else words[1:])]
 
 
 def _complete(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
-    kinds = () if context.params.get("words") else _KINDS
-    return [f"{kind}s" for kind in kinds if f"{kind}s".startswith(typed)]
+    kinds = [f"{kind}s" for kind in _KINDS] + ["usage"] * (context.command.name == "get")
+    return [kind for kind in kinds if kind.startswith(typed) and not context.params.get("words")]
 
 
 what = click.argument(
@@ -63,12 +63,16 @@ def command(
     kubeconfig: str | None,
     context: str | None,
 ) -> None:
-    """List devices, nodes, claims, volumes or networks: total, used, free, and who holds what.
+    """List devices, nodes, claims, volumes, networks or datasets, and who holds what.
 
-    It shows the devices of every DRA driver. -l selects claims by their own labels, and all else
-    by the labels of its node.
+    It shows the devices of every DRA driver. -l selects claims and datasets by their own labels,
+    and all else by the labels of its node. `get usage` shows what each namespace holds, beside its
+    DeviceQuotas.
     """
-    kind, names = kind_and_names(words)
+    is_usage = words[0].lower() in ("usage", "usages")
+    if is_usage and (words[1:] or node or selector or watch):
+        raise click.UsageError("usage takes no name, --node, -l or -w; choose with -n or -A")
+    kind, names = ("usage", []) if is_usage else kind_and_names(words, "usage")
     labels = label_selector(selector) if selector else None
 
     gc.set_threshold(200_000)  # a large cluster is many objects and no garbage
@@ -78,7 +82,9 @@ def command(
             home = namespace or kube.namespace
             query = Query(kind, names, home, all_namespaces, node, labels, output == "wide")
             printer = _Printer(kind, output, headers=not no_headers)
-            if watch:
+            if is_usage:
+                await _usage(kube, query, printer)
+            elif watch:
                 await queries.watch(kube, query, printer.print, show.remark)
             else:
                 await _list(kube, query, printer)
@@ -127,7 +133,19 @@ async def _list(kube: Kube, query: Query, printer: _Printer) -> None:
     table, remarks = await queries.get(kube, query)
     printer.print(table)
     if not table.rows:
-        in_one = query.kind == "claim" and query.namespace
+        in_one = query.kind in queries.NAMESPACED and query.namespace
         show.remark(f"No {query.kind}s found{f' in the namespace {query.home}' if in_one else ''}.")
+    for remark in remarks:
+        show.remark(remark)
+
+
+async def _usage(kube: Kube, query: Query, printer: _Printer) -> None:
+    from drayard.quota import report
+
+    usages, remarks = await report.load(kube, query.namespace)
+    printer.print(report.table(usages, wide=query.wide))
+    if not usages:
+        who = f"The namespace {query.home} holds nothing" if query.namespace else "Nothing is held"
+        show.remark(f"{who}, and there is no DeviceQuota.")
     for remark in remarks:
         show.remark(remark)

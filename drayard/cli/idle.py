@@ -102,6 +102,8 @@ def wake(
     async def run() -> None:
         async with connect(kubeconfig, context) as kube:
             where = "" if all_namespaces else namespace
+            if every and not dry_run:
+                await commands.keep_awake(kube, where)
             chosen = await commands.find_to_wake(kube, models, where, several=all_namespaces)
             if not chosen:
                 show.remark("No model sleeps.")

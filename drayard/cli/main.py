@@ -16,9 +16,9 @@ COMMANDS = {
         "doctor": "Check that this node and this cluster are ready.",
     },
     "The cluster's devices": {
-        "get": "List devices, nodes, claims, volumes or networks.",
-        "describe": "Show a device, node, claim, volume group or network in full.",
-        "why": "Explain why a pod is not running.",
+        "get": "List devices, nodes, claims, volumes, networks, datasets or usage.",
+        "describe": "Show a device, node, claim, volume group, network or dataset in full.",
+        "why": "Explain what a pod, a workload or a PVC waits for.",
         "claim": "Write or check a ResourceClaim or its template.",
         "console": "Serve a web page of the cluster's devices.",
         "network": "Convert networks from Multus.",
@@ -26,10 +26,14 @@ COMMANDS = {
     },
     "The fleet": {
         "controller": "Run the optional controller, for PVCs, pools and add-ons.",
+        "cordon": "Give a device to no new claim or PVC.",
+        "uncordon": "Put a cordoned device back in service.",
+        "drain": "Cordon a device, and evict the pods that use it.",
         "profile": "Manage profiles: named resources and placement for pods.",
         "flavor": "List the cluster's machine types.",
         "image": "Choose a machine image for a flavor.",
         "idle": "Show and wake models that scale to zero.",
+        "hold": "Run the optional proxy, which holds the requests of sleeping models.",
     },
 }
 

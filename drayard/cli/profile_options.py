@@ -45,4 +45,5 @@ def fields(function: options.F) -> options.F:
         ),
         repeatable("--tolerate", "KEY[=VALUE][:EFFECT]", "A taint to tolerate."),
         device_options,
+        repeatable("--dataset", "NAME[,mount=PATH]", "A Dataset of the profile's namespace."),
     )(function)

@@ -1,6 +1,7 @@
 """The console's two listeners, and the watch that feeds them."""
 
 import asyncio
+import logging
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -24,10 +25,16 @@ from drayard.addons.profiles.profile import InvalidProfile
 from drayard.addons.profiles.store import Store
 from drayard.console import auth
 from drayard.console.api import Api
-from drayard.scheduling.loading import ClusterWatch
+from drayard.scheduling.loading import EVERYTHING, STORAGE_PARTS, ClusterWatch
 
+log = logging.getLogger(__name__)
+
+_BUG = "this is a bug in Drayard; please report it, with what `drayard console` has just printed"
 _HOST = "127.0.0.1"
 _STATIC = Path(__file__).with_name("static")
+_PARTS = tuple(dict.fromkeys((*EVERYTHING, *STORAGE_PARTS, "datasets")))
+_WATCH_SECONDS = 5
+"""A watch that hangs looks like a quiet cluster, until it fails to end on time."""
 
 
 class Address(Struct, frozen=True):
@@ -41,7 +48,9 @@ class Address(Struct, frozen=True):
 @asynccontextmanager
 async def serve(kube: Kube, *, port: int = 0, grpc_port: int = 0) -> AsyncIterator[Address]:
     """It listens only once the cluster has been read, so a first answer is never an empty one."""
-    token, cluster_watch, store = secrets.token_hex(24), ClusterWatch(kube), Store(kube)
+    kube.watch_seconds = _WATCH_SECONDS
+    token, store = secrets.token_hex(24), Store(kube)
+    cluster_watch = ClusterWatch(kube, parts=_PARTS)
     app = web.Application(
         middlewares=[_as_json, auth.http(token)], client_max_size=documents.MAX_BYTES
     )
@@ -106,11 +115,15 @@ async def _as_json(request: web.Request, handler: Handler) -> web.StreamResponse
         return answer({"error": error.headline, "mistakes": error.errors}, status=422)
     except Problem as error:
         return answer({"error": str(error)}, status=_status(error))
-    except web.HTTPClientError as error:
-        response = answer({"error": error.text}, status=error.status)
+    except web.HTTPException as error:
+        text = f"there is nothing at {request.path}" if error.status == 404 else error.text
+        response = answer({"error": text}, status=error.status)
         for name in error.headers.keys() & {"Allow", "WWW-Authenticate"}:
             response.headers[name] = error.headers[name]
         return response
+    except Exception:
+        log.exception("cannot answer %s %s", request.method, request.path)
+        return answer({"error": _BUG}, status=500)
 
 
 def _status(error: Problem) -> int:

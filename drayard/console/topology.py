@@ -7,30 +7,21 @@ from typing import Literal, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from drayard.console import gauges, nodes
+from dra.slices import NUMA_NODE, PCIE_ROOT
+from drayard.console import gauges, holdings, networks, nodes
 from drayard.console.gauges import Gauge
-from drayard.scheduling.capacity import consumption
+from drayard.console.holdings import Holding
+from drayard.console.survey import Kind, Survey
 from drayard.scheduling.cluster import Cluster
-from drayard.scheduling.devices import Device, Holder, Usage
-from drayard.scheduling.formatting import short_list
-from drayard.scheduling.networks import Networks
+from drayard.scheduling.devices import Device
+from drayard.scheduling.formatting import counted
 from drayard.scheduling.placement import format_taint
-from lvm.api.io_limits import IOPS, THROUGHPUT
 
 T = TypeVar("T")
-State = Literal["free", "shared", "full", "unhealthy"]
+State = Literal["free", "shared", "full"] | Kind
 
-_STANDARD = "resource.kubernetes.io"
-_ONE = {"addresses": "1 address", "attachments": "1 attachment"}
 _MOST_TILES = 16
 """More devices of one type that have no place in the machine, such as VLAN ids, share a tile."""
-
-
-class Holding(Struct, frozen=True):
-    name: str
-    claim: str
-    amount: str
-    note: str
 
 
 class Tile(Struct, frozen=True):
@@ -57,6 +48,8 @@ class Numa(Struct, frozen=True):
 
 class Picture(Struct, frozen=True):
     card: nodes.NodeCard
+    unpublished: list[Tile]
+    """Where these were in the machine went with their slices."""
     numa: list[Numa]
     """An empty name, here and in a root, means that the devices report none."""
     labels: dict[str, str]
@@ -64,29 +57,31 @@ class Picture(Struct, frozen=True):
 
 
 def picture(cluster: Cluster, name: str) -> Picture:
-    known = cluster.known_networks
-    listed = [device for device in cluster.devices_on(name) if not device.is_reservation]
+    survey, known = Survey(cluster), cluster.known_networks
+    every = survey.devices_on(name)
+    listed = [device for device in every if device.is_published]
     if not name:
-        missing = known.unready.keys() - {device.name for device in listed if device.is_network}
+        missing = known.unready.keys() - {device.name for device in every if device.is_network}
         listed += [device for device in known.stand_ins if device.name in missing]
     numa = [
         Numa(
             number,
-            [Root(root, _tiles(on_root, root, known)) for root, on_root in _by(devices, _root)],
+            [Root(root, _tiles(survey, on_root, root)) for root, on_root in _by(devices, _root)],
         )
         for number, devices in _by(listed, _numa)
     ]
     node = cluster.node(name)
     taints = [format_taint(taint) for taint in node.spec.taints]
-    return Picture(nodes.card(cluster, name), numa, node.metadata.labels, taints)
+    absent = _tiles(survey, [device for device in every if not device.is_published], "")
+    return Picture(nodes.card(survey, name), absent, numa, node.metadata.labels, taints)
 
 
 def _numa(device: Device) -> str:
-    return device.text(f"{_STANDARD}/numaNode") or device.text("numaNode")
+    return device.text(NUMA_NODE) or device.text("numaNode")
 
 
 def _root(device: Device) -> str:
-    return device.text(f"{_STANDARD}/pcieRoot")
+    return device.text(PCIE_ROOT)
 
 
 def _by(items: Iterable[T], key: Callable[[T], str]) -> list[tuple[str, list[T]]]:
@@ -96,36 +91,35 @@ def _by(items: Iterable[T], key: Callable[[T], str]) -> list[tuple[str, list[T]]
     return sorted(groups.items(), key=lambda group: (not group[0], len(group[0]), group[0]))
 
 
-def _tiles(devices: Sequence[Device], root: str, known: Networks) -> list[Tile]:
+def _tiles(survey: Survey, devices: Sequence[Device], root: str) -> list[Tile]:
     tiles: list[Tile] = []
     for _, alike in _by(devices, lambda device: f"{device.driver}/{device.type}"):
         if alike[0].is_network:
-            tiles += [_network_tile(device, known) for device in alike]
-            continue
-        crowded = len(alike) > _MOST_TILES and not root
-        tiles += [_shared_tile(alike)] if crowded else map(_tile, alike)
+            tiles += [_network_tile(survey, device) for device in alike]
+        elif len(alike) > _MOST_TILES and not root and not alike[0].shared:
+            tiles.append(_shared_tile(survey, alike))
+        else:
+            tiles += [_tile(survey, device) for device in alike]
     return sorted(tiles, key=lambda tile: (tile.family, len(tile.label), tile.label))
 
 
-def _tile(device: Device) -> Tile:
-    bars = gauges.of_devices([device]) if device.shared and device.spec.capacity else []
-    troubles = [format_taint(taint) for taint in device.spec.taints]
-    holders = [_holding(holder, _share(device, holder)) for holder in device.holders]
-    for kept in device.reservations:
-        holders += [_holding(holder, "sticky") for holder in kept.holders]
-    holders += [
-        Holding(kept.reserved_for, "", "reserved", kept.text("address")) for kept in device.vacant
-    ]
-    holders.sort(key=lambda holding: holding.name)
+def _tile(survey: Survey, device: Device) -> Tile:
+    has_parts = device.shared and device.spec.capacity
+    holders, obstacle = holdings.of_device(survey, device), survey.obstacle(device)
     product = device.text("productName") or device.text("model")
+    memory = None if device.shared else device.usage.get("memory")
+    size = memory.format_amount(memory.total) if memory else ""
+    traits = (device.type or device.driver, product, size)
+    troubles = [obstacle.text] if obstacle and obstacle.text else []
+    is_dataset = device.type == "dataset" and device.text("name")
     return Tile(
         id=device.id,
-        label=device.label,
+        label=f"{device.text('namespace')}/{device.text('name')}" if is_dataset else device.label,
         family=gauges.family(device),
-        caption=" · ".join(filter(None, (device.type or device.driver, product))),
-        state=_state(troubles, holders, _is_full(device)),
-        troubles=troubles,
-        gauges=bars,
+        caption=" · ".join(filter(None, traits)),
+        state=obstacle.kind if obstacle else _state(holders, gauges.is_full(device)),
+        troubles=[*troubles, *holdings.faults(device)],
+        gauges=gauges.of_devices(survey, [device]) if has_parts else [],
         holders=holders,
         attributes={
             "driver": device.driver,
@@ -137,35 +131,34 @@ def _tile(device: Device) -> Tile:
     )
 
 
-def _network_tile(device: Device, known: Networks) -> Tile:
-    tile, network = _tile(device), known.config.network(device.name)
-    sharers = known.sharers(device.name)
-    traits = (
-        tile.caption,
-        known.definition(device.name),
-        "sticky" if network and network.pool and network.pool.sticky else "",
-        f"shares a range with {short_list(sharers, 2)}" if sharers else "",
-    )
-    tile = replace(tile, caption=" · ".join(filter(None, traits)))
+def _network_tile(survey: Survey, device: Device) -> Tile:
+    tile, known = _tile(survey, device), survey.cluster.known_networks
+    tile = replace(tile, caption=" · ".join((tile.caption, *networks.traits(known, device.name))))
     if failing := known.unready.get(device.name):
         return replace(tile, state="unhealthy", troubles=[failing.message], gauges=[])
     return tile
 
 
-def _shared_tile(devices: Sequence[Device]) -> Tile:
-    first, bars = devices[0], gauges.of_devices(devices)
+def _shared_tile(survey: Survey, devices: Sequence[Device]) -> Tile:
+    first, obstacles = devices[0], [survey.obstacle(device) for device in devices]
     troubles = [
-        f"{device.label}: {format_taint(taint)}"
-        for device in devices
-        for taint in device.spec.taints
+        f"{device.label}: {obstacle.text}"
+        for device, obstacle in zip(devices, obstacles, strict=True)
+        if obstacle and obstacle.text
     ]
-    holders = [_holding(holder, device.label) for device in devices for holder in device.holders]
+    if len(troubles) > _MOST_TILES:
+        troubles[_MOST_TILES:] = [f"and {len(troubles) - _MOST_TILES} more"]
+    holders = [
+        holdings.of_holder(holder, device.label) for device in devices for holder in device.holders
+    ]
+    bars = gauges.of_devices(survey, devices)
+    state = _state(holders, all(bar.free == "0" for bar in bars))
     return Tile(
-        id=f"{first.driver}/{first.type}",
+        id=f"{first.driver}/{first.type}/{first.is_published}",
         label=gauges.title(first, first.type),
         family=gauges.family(first),
-        caption=f"{len(devices)} devices",
-        state=_state(troubles, holders, all(bar.fraction == 1 for bar in bars)),
+        caption=counted(len(devices), "device"),
+        state=obstacles[0].kind if obstacles[0] and all(obstacles) else state,
         troubles=troubles,
         gauges=bars,
         holders=holders,
@@ -173,34 +166,5 @@ def _shared_tile(devices: Sequence[Device]) -> Tile:
     )
 
 
-def _is_full(device: Device) -> bool:
-    """A capacity that a request need not take, such as throughput, keeps nobody out."""
-    return device.taken or any(
-        usage.total and not usage.free and consumption(device.spec.capacity[name], None)
-        for name, usage in device.whole_usage.items()
-    )
-
-
-def _state(troubles: Sequence[str], holders: Sequence[Holding], full: bool) -> State:
-    return "unhealthy" if troubles else "full" if full else "shared" if holders else "free"
-
-
-def _share(device: Device, holder: Holder) -> str:
-    usages = device.usage
-    consumed = {name: value for name, value in holder.consumed.items() if value}
-
-    def formatted(name: str) -> str:
-        if consumed[name] == 1 and name in _ONE:
-            return _ONE[name]
-        amount = usages.get(name, Usage(0, 0)).format_amount(consumed[name])
-        return f"{amount} {name}" if amount.isdigit() or name in (THROUGHPUT, IOPS) else amount
-
-    names = sorted(consumed, key=lambda name: name != "size")
-    return ", ".join(map(formatted, names)) or ("a share" if holder.result.share_id else "whole")
-
-
-def _holding(holder: Holder, amount: str) -> Holding:
-    network = holder.status and holder.status.network_data
-    note = " ".join((network.interface_name, *network.ips)) if network else ""
-    note = "encrypted" if holder.is_encrypted else note
-    return Holding(holder.name, holder.claim.metadata.key, amount, note.strip())
+def _state(holders: Sequence[Holding], full: bool) -> State:
+    return "full" if full else "shared" if holders else "free"

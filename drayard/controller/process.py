@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import signal
 import socket
 import uuid
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -19,12 +18,13 @@ from agent import probes
 from agent.listening import listen
 from agent.reloading import Reloader
 from dra.base import logs, metrics
-from dra.base.tasks import keep_running
+from dra.base.tasks import keep_running, stop_signal
 from dra.controller.admission import MAX_BODY_BYTES
 from dra.controller.feature import Context, Feature
 from dra.controller.lease import NAME, Election
 from dra.controller.tls import Tls
 from dra.kube.client import Kube, connect
+from dra.kube.compaction import Compactor
 from dra.kube.events import Events
 from dra.kube.objects import CONFIG_MAPS, Metadata
 from drayard.controller import config
@@ -49,11 +49,10 @@ class Settings:
 
 async def run(settings: Settings) -> None:
     """Serve until SIGTERM or SIGINT, and then hand the Lease on."""
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    stop = stop_signal()
     reloader = Reloader(settings.config_file, partial(config.parse, settings.features))
     async with connect(settings.kubeconfig, settings.context) as kube:
+        kube.compactor = Compactor()
         controller = Controller(settings, kube, reloader)
         async with asyncio.TaskGroup() as group:
             work = group.create_task(controller.run(), name="controller")
@@ -78,6 +77,7 @@ class Controller:
             namespace=namespace,
             config_namespace=settings.config_namespace or namespace,
             agent_config=self._agent_config.sections,
+            config=reloader.config,
         )
         self._features = {
             name: feature(self._context, reloader.config.value[name])
@@ -86,7 +86,7 @@ class Controller:
         hosts = (f"{NAME}.{namespace}.svc", *settings.tls_hosts)
         self._tls = Tls(kube, namespace=namespace, hosts=hosts)
         identity = f"{socket.gethostname()}_{uuid.uuid4()}"
-        self._election = Election(kube, namespace=namespace, identity=identity)
+        self._election = Election(kube.with_own_queue(), namespace=namespace, identity=identity)
 
     def troubles(self) -> list[str]:
         own = (

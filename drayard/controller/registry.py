@@ -18,6 +18,7 @@ class Registration(NamedTuple):
 
 FEATURES: dict[str, Registration] = {
     # The name is also that of the feature's section in the config file.
+    "datasets": Registration("lvm.controller.datasets.config:Datasets", driver="storage"),
     "endpoints": Registration("cni.controller.endpoints.feature:Endpoints", driver="network"),
     "idle": Registration("drayard.addons.idle.feature:ScaleToZero"),
     "multus": Registration("cni.multus.controller.feature:Multus", driver="network"),
@@ -25,6 +26,7 @@ FEATURES: dict[str, Registration] = {
     "pools": Registration("cni.controller.pools:Pools", driver="network"),
     "profiles": Registration("drayard.addons.profiles.webhook:Profiles"),
     "provisioner": Registration("lvm.controller.feature:Provisioner", driver="storage"),
+    "quotas": Registration("drayard.quota.feature:Quotas"),
     "reservations": Registration("cni.controller.reservations:Reservations", driver="network"),
     "scheduling": Registration("lvm.controller.scheduling:Scheduling", driver="storage"),
 }

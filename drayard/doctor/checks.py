@@ -6,8 +6,10 @@ from collections.abc import Awaitable, Mapping, Sequence
 from dra.base.errors import Problem, explain
 from dra.driver import Finding
 from dra.kube.errors import Forbidden
+from drayard.scheduling.formatting import short_list
 
 _SECONDS = 90
+_MOST_FINDINGS = 10
 
 Check = Awaitable[Sequence[Finding]]
 
@@ -15,6 +17,16 @@ Check = Awaitable[Sequence[Finding]]
 async def together(checks: Mapping[str, Check]) -> list[Finding]:
     results = await asyncio.gather(*(_one(name, check) for name, check in checks.items()))
     return [finding for findings in results for finding in findings]
+
+
+def capped(by_name: Mapping[str, Finding], things: str) -> list[Finding]:
+    """The first few findings of one check, the failures first. The rest share one more."""
+    names = sorted(by_name, key=lambda name: by_name[name].status != "failed")
+    findings = [by_name[name] for name in names[:_MOST_FINDINGS]]
+    if rest := names[_MOST_FINDINGS:]:
+        first, detail = by_name[rest[0]], f"more {things} are in trouble: {short_list(rest)}"
+        findings.append(Finding(first.check, first.status, detail, "fix those above first"))
+    return findings
 
 
 async def _one(name: str, check: Check) -> Sequence[Finding]:

@@ -9,8 +9,12 @@ from dra.kube import resources as api
 from dra.kube.client import Kube
 from dra.kube.errors import Forbidden
 from dra.kube.objects import Object, Resource, Struct
+from drayard.doctor import rollout
 from drayard.doctor.checks import together
+from drayard.scheduling.cluster import Cluster
+from drayard.scheduling.components import genuine
 from drayard.scheduling.formatting import short_list
+from drayard.scheduling.loading import load
 
 _INSTALL = "install or upgrade the chart (docs/guides/install.md)"
 
@@ -82,30 +86,42 @@ async def examine(kube: Kube, drivers: Sequence[str], *, on_node: bool) -> list[
         ]
         agents = []
     else:
-        absent = Finding("agents", "warning", "there is no DaemonSet drayard-agent", _INSTALL)
-        first = [check_agents(daemon_set) for daemon_set in agents] or [absent]
+        first = (
+            []
+            if agents
+            else [Finding("agents", "warning", "there is no DaemonSet drayard-agent", _INSTALL)]
+        )
     if agents:
         namespace = agents[0].metadata.namespace
-        checks["controller"] = _controller(kube, namespace)
+        cluster = await load(kube, parts=("nodes", "slices", "agents", "controllers"), required=())
+        first = [check_agents(daemon_set, cluster) for daemon_set in agents]
+        first += rollout.check_nodes(cluster)
+        checks["configs"] = rollout.configs(kube, cluster, namespace)
+        checks["controller"] = _controller(kube, cluster, namespace)
+        checks["hold"] = _hold(kube, namespace)
         checks["permissions"] = _permissions(kube, drivers, namespace)
     elif on_node:
         checks["permissions"] = _permissions(kube, drivers, None)
     return first + await together(checks)
 
 
-def check_agents(agents: Workload) -> Finding:
+def check_agents(agents: Workload, cluster: Cluster) -> Finding:
     ready, wanted = agents.status.number_ready, agents.status.desired_number_scheduled
     if not wanted:
         cure = "label a node so that it matches the chart's agent.nodeSelector"
         return Finding("agents", "warning", "the DaemonSet selects no node", cure)
     if ready < wanted:
         namespace = agents.metadata.namespace
-        cure = f"kubectl -n {namespace} exec POD -- drayard doctor, in a pod that is not ready"
-        return Finding("agents", "failed", f"{ready} of {wanted} agents are ready", cure)
+        cure = f"kubectl -n {namespace} describe daemonset drayard-agent"
+        nodes = short_list(
+            node for node, pod in sorted(cluster.agents_by_node.items()) if not pod.is_ready
+        )
+        detail = f"{ready} of {wanted} agents are ready" + (f"; not on {nodes}" if nodes else "")
+        return Finding("agents", "failed", detail, "see each node's line below" if nodes else cure)
     return Finding("agents", "ok", f"{ready} of {wanted} agents are ready")
 
 
-async def _controller(kube: Kube, namespace: str) -> list[Finding]:
+async def _controller(kube: Kube, cluster: Cluster, namespace: str) -> list[Finding]:
     found = await kube.find(DEPLOYMENTS, "drayard-controller", namespace=namespace)
     if not found:
         return [Finding("controller", "ok", "not installed; claims need only the agent")]
@@ -114,9 +130,23 @@ async def _controller(kube: Kube, namespace: str) -> list[Finding]:
     if ready and ready >= wanted:
         return [Finding("controller", "ok", detail)]
     cure = f"kubectl -n {namespace} logs deployment/drayard-controller"
+    if outage := next(
+        filter(None, (pod.outage() for pod in genuine(cluster.controllers.values()))), None
+    ):
+        detail, cure = f"{detail}; one {outage[0]}", outage[1]
     if not wanted:
         cure = "raise controller.replicas, or set controller.enabled=false"
     return [Finding("controller", "warning" if ready else "failed", detail, cure)]
+
+
+async def _hold(kube: Kube, namespace: str) -> list[Finding]:
+    if not (found := await kube.find(DEPLOYMENTS, "drayard-hold", namespace=namespace)):
+        return []
+    detail = f"{found.status.ready_replicas} of {found.spec.replicas} proxies are ready"
+    if found.status.ready_replicas:
+        return [Finding("hold", "ok", detail)]
+    cure = f"drayard why deployment/drayard-hold -n {namespace}"
+    return [Finding("hold", "failed", f"{detail}, so no request wakes a sleeping model", cure)]
 
 
 async def _classes(kube: Kube, drivers: Sequence[str]) -> list[Finding]:

@@ -14,14 +14,12 @@ from dra.kube.client import Kube
 from dra.kube.errors import Forbidden, NotServed
 from dra.kube.objects import CONFIG_MAPS, PODS, Object
 from drayard.controller import config as controller_config
-from drayard.doctor.checks import together
+from drayard.doctor.checks import capped, together
 from drayard.doctor.installation import DAEMON_SETS, Workload
 from drayard.scheduling import multus
 from drayard.scheduling.formatting import counted, short_list
 from drayard.scheduling.networks import Networks, agents_config
 
-_MOST_FINDINGS = 10
-"""Of one check. The rest share one more."""
 _CONFIG_MAPS = ("drayard-agent", "drayard-controller")
 
 
@@ -136,8 +134,5 @@ def check_pods(running: Sequence[Object], daemon_sets: Sequence[Workload]) -> li
 
 def _capped(check: str, troubles: dict[str, tuple[str, str]], things: str) -> list[Finding]:
     """`troubles` has a detail and a cure for each name."""
-    findings = [Finding(check, "warning", *trouble) for trouble in troubles.values()]
-    if rest := list(troubles)[_MOST_FINDINGS:]:
-        detail = f"more {things} are in trouble: {short_list(rest)}"
-        findings[_MOST_FINDINGS:] = [Finding(check, "warning", detail, "fix those above first")]
-    return findings
+    findings = {name: Finding(check, "warning", *trouble) for name, trouble in troubles.items()}
+    return capped(findings, things)

@@ -34,6 +34,8 @@ class Subject:
     folders: Folders
     config_file: Path | None
     listen: str
+    is_described: bool = False
+    """Whether a flag or a variable says that this machine is a node, as in an agent's pod."""
 
 
 async def examine(node: Subject, runtime: str) -> list[Finding]:

@@ -9,14 +9,15 @@ from cni import DRIVER as NETWORK_DRIVER
 from dra.base.errors import Problem
 from dra.driver import Finding, Site
 from dra.kube.client import Kube, connect
-from dra.kube.errors import ApiError, Forbidden
-from dra.kube.objects import NODES, Object, Struct
+from dra.kube.errors import Forbidden
 from drayard.doctor import (
     checks,
     cluster,
+    fleet,
     installation,
     networks,
     node,
+    place,
     storage_classes,
     topolvm,
     topolvm_disks,
@@ -26,18 +27,7 @@ from lvm.api.names import Domain
 from lvm.api.objects import STORAGE_CLASSES, PersistentVolume
 from lvm.config import StorageConfig
 
-
-class _NodeInfo(Struct, frozen=True):
-    container_runtime_version: str = ""
-
-
-class _NodeStatus(Struct, frozen=True):
-    node_info: _NodeInfo = _NodeInfo()
-
-
-class _Node(Object, frozen=True):
-    status: _NodeStatus = _NodeStatus()
-
+_KUBECONFIG = "give doctor a working kubeconfig with --kubeconfig, since sudo drops KUBECONFIG"
 
 Report = dict[str, list[Finding]]
 """By scope: `cluster` and `node`."""
@@ -48,14 +38,13 @@ async def examine(subject: node.Subject, kubeconfig: str | None, context: str | 
         try:
             kube = await stack.enter_async_context(connect(kubeconfig, context))
         except Problem as error:
-            api = Finding("api", "failed", str(error), "give doctor a working kubeconfig")
+            api = Finding("api", "failed", str(error), _KUBECONFIG)
         else:
             api = await cluster.api_version(kube)
+        where = await place.find(None if api.status == "failed" else kube, subject)
+        on_node = not where.elsewhere
         if api.status == "failed":
-            return {"cluster": [api], "node": await node.examine(subject, runtime="")}
-
-        runtime = await _runtime(kube, subject.name)
-        on_node = runtime is not None or os.access(subject.folders.kubelet, os.F_OK)
+            return {"cluster": [api], "node": await _of_node(subject, where)}
         drivers = [driver.name for driver in subject.drivers]
         of_cluster = [
             api,
@@ -64,12 +53,8 @@ async def examine(subject: node.Subject, kubeconfig: str | None, context: str | 
         ]
         if NETWORK_DRIVER in drivers:
             of_cluster += await networks.examine(kube)
-        if not on_node:
-            detail = f"{subject.name} is not a node of this cluster"
-            cure = "kubectl -n NAMESPACE exec daemonset/drayard-agent -- drayard doctor"
-            of_node = [Finding("node", "skipped", detail, cure)]
-        else:
-            of_node = await node.examine(subject, runtime or "")
+        of_cluster += await checks.together({"fleet": fleet.examine(kube)})
+        of_node = await _of_node(subject, where)
         report = {"cluster": of_cluster, "node": of_node}
         if storage_classes.has_volume_groups(of_node):
             needs = _storage_classes(kube, subject)
@@ -78,6 +63,13 @@ async def examine(subject: node.Subject, kubeconfig: str | None, context: str | 
             move = topolvm_move(kube, subject if on_node else None, report)
             report["cluster"] += await checks.together({"topolvm": move})
         return report
+
+
+async def _of_node(subject: node.Subject, where: place.Place) -> list[Finding]:
+    if not where.elsewhere:
+        return await node.examine(subject, where.runtime)
+    cure = "to check a node, run doctor in its agent's pod; or on it, with its --node-name"
+    return [Finding("node", "skipped", where.elsewhere, cure)]
 
 
 async def _storage_classes(kube: Kube, here: node.Subject) -> list[Finding]:
@@ -128,11 +120,3 @@ async def audit_node(subject: node.Subject, kubeconfig: str | None, context: str
     async with connect(kubeconfig, context) as kube:
         site = Site(subject.name, subject.host, subject.folders, kube)
         return {"node": await audit.audit(site, subject.drivers, sections)}
-
-
-async def _runtime(kube: Kube, name: str) -> str | None:
-    try:
-        found = await kube.get(NODES.read_as(_Node), name)
-    except ApiError:
-        return None
-    return found.status.node_info.container_runtime_version

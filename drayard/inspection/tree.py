@@ -8,7 +8,7 @@ from dra.base import quantity
 from dra.device import Device, Inventory, Topology, Version, Withheld
 
 _FOLD_FROM = 17
-_HEADLINE_ATTRIBUTES = ("productName", "driver")
+_HEADLINE_ATTRIBUTES = ("productName", "driver", "rdmaProtocol")
 
 
 class Row(NamedTuple):

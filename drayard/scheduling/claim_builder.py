@@ -4,30 +4,27 @@ The scheduler serves requests in order, and when one fails it tries every other 
 before it. So the requests with few choices come first, and private ids, with thousands, last.
 """
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from ipaddress import ip_interface
-from typing import Any
 
 from cni import DRIVER as NETWORK_DRIVER
-from cni.api import parents
 from cni.claims import parameters as cni_parameters
-from dra.base import quantity
 from dra.base.errors import Invalid
 from dra.kube import resources as api
 from dra.slices import PCIE_ROOT, RAIL
+from drayard.scheduling import claim_parts as parts
 from drayard.scheduling import flags
+from drayard.scheduling.claim_parts import given
 from drayard.scheduling.fit import MOST_DEVICES
-from drayard.scheduling.flags import Gpu, Nic, Volume
+from drayard.scheduling.flags import Dataset, Gpu, Nic, Volume
 from drayard.scheduling.validation import MOST_FREE_PAIRS, claim_errors
 from gpu import DRIVER as GPU_DRIVER
 from lvm import DRIVER as STORAGE_DRIVER
+from lvm.api import dataset as lvm_dataset
 from lvm.api import parameters as lvm_parameters
 
-_BUILT_IN = ("sriov", "bond", "vxlan")
-_NIC_CLASS = "cni.networking.x-k8s.io"
-_BYTES = ("size", "throughput")
+_VOLUME = {"apiVersion": lvm_parameters.API_VERSION, "kind": lvm_parameters.KIND}
+_VFIO_GPU = {"apiVersion": f"{GPU_DRIVER}/v1alpha1", "kind": "Gpu", "vfio": True}
 
 
 def claim_spec(
@@ -35,17 +32,27 @@ def claim_spec(
     gpu: Sequence[str] = (),
     nic: Sequence[str] = (),
     volume: Sequence[str] = (),
+    dataset: Sequence[str] = (),
     aligned: bool = False,
+    nccl: bool = False,
+    namespace: str = "default",
 ) -> api.ClaimSpec:
-    """With `aligned`, each GPU is paired with a copy of the first NIC, with volumes, or both."""
-    if max(map(len, (gpu, nic, volume))) > MOST_DEVICES:
+    """With `aligned`, each GPU is paired with a copy of the first NIC, with volumes, or both.
+
+    `namespace` is the claim's, where its datasets are.
+    """
+    if not (gpu or nic or volume or dataset):
+        raise Invalid("the claim asks for nothing; give --gpu, --nic, --volume or --dataset")
+    if max(map(len, (gpu, nic, volume, dataset))) > MOST_DEVICES:
         raise Invalid(f"a claim holds {MOST_DEVICES} devices at most; split it into several claims")
     gpus, nics = list(map(flags.gpu, gpu)), list(map(flags.nic, nic))
     volumes = list(map(flags.volume, volume))
-    _check_mix(gpus, nics, volumes, aligned=aligned)
+    _check_mix(gpus, nics, volumes, aligned=aligned, nccl=nccl)
     loose, paired = _split(volumes, gpus[0].count, bool(nics)) if aligned else (volumes, [])
     disks = list(zip(_names("disk", len(loose + paired)), loose + paired, strict=True))
-    builder = _Builder()
+    builder = _Builder(nccl)
+    for name, text in zip(_names("data", len(dataset)), dataset, strict=True):
+        builder.add_dataset(name, flags.dataset(text), namespace)
     for disk in disks[: len(loose)]:
         builder.add_volume(*disk)
     counts = [wanted.count or 1 for wanted in nics]
@@ -68,9 +75,14 @@ def claim_spec(
     return spec
 
 
-def _check_mix(gpus: list[Gpu], nics: list[Nic], volumes: list[Volume], *, aligned: bool) -> None:
-    if not (gpus or nics or volumes):
-        raise Invalid("the claim asks for nothing; give --gpu, --nic or --volume")
+def _check_mix(
+    gpus: list[Gpu], nics: list[Nic], volumes: list[Volume], *, aligned: bool, nccl: bool
+) -> None:
+    if nccl and all(wanted.vfio for wanted in nics):
+        raise Invalid(
+            "--nccl names the claim's interfaces to NCCL, and it has none; "
+            "add a --nic without vfio, or give --nccl to the pod's claim that has one"
+        )
     if aligned and (len(gpus) != 1 or not (nics or volumes)):
         raise Invalid(
             "--aligned pairs GPUs with NICs and volumes; give --gpu once, and --nic or --volume"
@@ -88,7 +100,7 @@ def _split(volumes: list[Volume], gpus: int, has_nics: bool) -> tuple[list[Volum
     if not paired and not has_nics:
         loose, paired = [], volumes
     if len(paired) == 1 and gpus > 1:
-        if key := next(iter(_given(mount=paired[0].mount, device=paired[0].device)), ""):
+        if key := next(iter(given(mount=paired[0].mount, device=paired[0].device)), ""):
             raise Invalid(
                 f"--volume: each of {gpus} GPUs gets a copy, and they cannot all have one {key}; "
                 "drop it, or give each GPU its own --volume"
@@ -104,6 +116,7 @@ def _split(volumes: list[Volume], gpus: int, has_nics: bool) -> tuple[list[Volum
 
 @dataclass
 class _Builder:
+    nccl: bool
     requests: list[api.Request] = field(default_factory=list)
     ids: list[api.Request] = field(default_factory=list)
     constraints: list[api.Constraint] = field(default_factory=list)
@@ -120,10 +133,12 @@ class _Builder:
         return api.ClaimSpec(api.ClaimDevices(requests, (*self.constraints,), (*self.config,)))
 
     def add_volume(self, name: str, volume: Volume) -> None:
-        tests = _equals(STORAGE_DRIVER, "class", volume.volume_class)
-        asked = _amounts(size=volume.size, throughput=volume.throughput, iops=volume.iops)
-        self.requests.append(_request(name, volume.device_class or STORAGE_DRIVER, tests, asked))
-        parameters = _given(
+        tests = parts.equals(STORAGE_DRIVER, "class", volume.volume_class)
+        asked = parts.amounts(size=volume.size, throughput=volume.throughput, iops=volume.iops)
+        self.requests.append(
+            parts.request(name, volume.device_class or STORAGE_DRIVER, tests, asked)
+        )
+        parameters = given(
             volumeMode="Block" if volume.block or volume.device else None,
             fsType=volume.fs,
             mountPath=volume.mount,
@@ -135,20 +150,26 @@ class _Builder:
             encrypted=volume.encrypted or None,
         )
         if parameters:
-            head = {"apiVersion": lvm_parameters.API_VERSION, "kind": lvm_parameters.KIND}
-            self._configure(STORAGE_DRIVER, [name], head | parameters)
+            self._configure(STORAGE_DRIVER, [name], _VOLUME | parameters)
+
+    def add_dataset(self, name: str, dataset: Dataset, namespace: str) -> None:
+        device_class = dataset.device_class or lvm_dataset.DEVICE_CLASS
+        test = lvm_dataset.selector(namespace, dataset.name)
+        self.requests.append(parts.request(name, device_class, [test]))
+        if dataset.mount:
+            self._configure(STORAGE_DRIVER, [name], _VOLUME | {"mountPath": dataset.mount})
 
     def add_gpus(self, name: str, gpu: Gpu) -> None:
         if not gpu.shares:
-            self.requests.append(_gpu(name, gpu, count=gpu.count))
+            self._add_gpu(name, gpu, count=gpu.count)
             return
         names = _names(f"{name}-", gpu.count) if gpu.count > 1 else [name]
-        self.requests += [_gpu(request_name, gpu) for request_name in names]
+        self.requests += [parts.gpu_request(request_name, gpu) for request_name in names]
         self._keep_apart(names, "resource.kubernetes.io/pciBusID")
 
     def add_nics(self, names: list[str], nic: Nic) -> None:
         links = [link for name in names for link in self._interface(name, nic, len(names))]
-        if _kind(nic) in ("macvlan", "ipvlan"):
+        if nic.plugin in ("macvlan", "ipvlan"):
             self._keep_apart(links, f"{NETWORK_DRIVER}/name")
 
     def add_pairs(
@@ -164,9 +185,9 @@ class _Builder:
         pinned = nics or gpu.count > MOST_FREE_PAIRS
         rails = min(gpu.rails or (gpu.count if pinned else 1), gpu.count)
         for number, name in enumerate(_names("gpu", gpu.count)):
-            rail = _attribute("drayard.io", "rail")
+            rail = parts.attribute("drayard.io", "rail")
             pin = [f"has({rail}) && {rail} % {rails} == {number % rails}"] if rails > 1 else []
-            self.requests.append(_gpu(name, gpu, pin))
+            self._add_gpu(name, gpu, pin)
             if nics:
                 nic, names = nics
                 links = self._interface(names[number], nic, gpu.count, pin, aligned=True)
@@ -176,36 +197,46 @@ class _Builder:
                     self.add_volume(*disk)
                 self.constraints.append(api.Constraint((name, *own), match_attribute=PCIE_ROOT))
 
+    def _add_gpu(self, name: str, gpu: Gpu, pin: Sequence[str] = (), *, count: int = 1) -> None:
+        self.requests.append(parts.gpu_request(name, gpu, pin, count=count))
+        if gpu.vfio:
+            self._configure(GPU_DRIVER, [name], _VFIO_GPU)
+
     def _interface(
         self, name: str, nic: Nic, copies: int, pin: Sequence[str] = (), *, aligned: bool = False
     ) -> list[str]:
         """Gives the requests for its NICs or VFs."""
-        unique = _given(ifname=nic.ifname, mac=nic.mac, ip="" if nic.ip == "dhcp" else nic.ip)
-        unique |= {key: text for key, text in _ids(nic).items() if text != "any"}
+        unique = given(ifname=nic.ifname, mac=nic.mac, ip="" if nic.ip == "dhcp" else nic.ip)
+        unique |= {key: text for key, text in parts.private_ids(nic).items() if text != "any"}
         if copies > 1 and unique:
             key = next(iter(unique))
             hint = "use subnet" if key == "ip" and not nic.network else "give each its own --nic"
             raise Invalid(f"--nic: {copies} interfaces cannot all have one {key}; {hint}")
-        parts, links = [], []
+        others, links = [], []
         if nic.network:
-            tests = _equals(NETWORK_DRIVER, "name", nic.network)
-            self.requests.append(_request(name, "network.drayard.io", tests))
-            parts.append(name)
-        if not nic.network or any((aligned, nic.type, nic.bond, nic.name, nic.bandwidth, nic.rdma)):
+            tests = parts.equals(NETWORK_DRIVER, "name", nic.network)
+            self.requests.append(parts.request(name, "network.drayard.io", tests))
+            others.append(name)
+        of_the_nic = (nic.type, nic.bond, nic.name, nic.bandwidth, nic.rdma, nic.protocol)
+        if not nic.network or aligned or any(of_the_nic):
             links = [f"{name}-{letter}" for letter in "abcdefgh"[: nic.bond or 0]]
             links = links or [f"{name}-nic" if nic.network else name]
-            self.requests += [_link(link, nic, pin) for link in links]
+            self.requests += [parts.link_request(link, nic, pin) for link in links]
             if nic.type == "sriov":
                 self._keep_apart(links, f"{NETWORK_DRIVER}/name")
-        for kind, wanted in _ids(nic).items():
-            tests = [] if wanted == "any" else _equals(NETWORK_DRIVER, "id", int(wanted))
-            self.ids.append(_request(f"{name}-{kind}", f"{kind}.drayard.io", tests))
-            parts.append(f"{name}-{kind}")
+        for kind, wanted in parts.private_ids(nic).items():
+            tests = [] if wanted == "any" else parts.equals(NETWORK_DRIVER, "id", int(wanted))
+            self.ids.append(parts.request(f"{name}-{kind}", f"{kind}.drayard.io", tests))
+            others.append(f"{name}-{kind}")
         parameters = {"apiVersion": cni_parameters.API_VERSION, "kind": "CNI"}
-        parameters |= _given(ifName=nic.ifname, config=None if nic.network else _plugin(nic))
+        parameters |= given(
+            ifName=nic.ifname, config=None if nic.network else parts.cni_config(nic)
+        )
         if nic.network and nic.ip:
-            parameters |= _given(runtimeConfig={"ips": _pins(nic.ip)})
-        self._configure(NETWORK_DRIVER, [*links, *parts], parameters)
+            parameters |= given(runtimeConfig={"ips": parts.pinned_addresses(nic.ip)})
+        if self.nccl and not nic.vfio:
+            parameters |= given(nccl=True)
+        self._configure(NETWORK_DRIVER, [*links, *others], parameters)
         return links
 
     def _configure(self, driver: str, requests: list[str], parameters: object) -> None:
@@ -216,113 +247,5 @@ class _Builder:
             self.constraints.append(api.Constraint(tuple(requests), distinct_attribute=attribute))
 
 
-def _gpu(name: str, gpu: Gpu, pin: Sequence[str] = (), *, count: int = 1) -> api.Request:
-    tests = list(pin)
-    for key in ("vendor", "model", "profile"):
-        tests += _equals(GPU_DRIVER, key, getattr(gpu, key), optional=key != "vendor")
-    if gpu.memory and gpu.shares:
-        memory = _attribute(GPU_DRIVER, "memoryMiB")
-        tests.append(f"has({memory}) && {memory} >= {-(-gpu.memory // 2**20)}")
-    elif gpu.memory:
-        memory = f'device.capacity["{GPU_DRIVER}"].memory'
-        least = quantity.canonical(gpu.memory, binary=gpu.memory % 2**20 == 0)
-        tests.append(f'has({memory}) && !{memory}.isLessThan(quantity("{least}"))')
-    kind = "gpu-partition" if gpu.profile else "shared-gpu" if gpu.shares else "gpu"
-    device_class = gpu.device_class or f"{kind}.drayard.io"
-    return _request(name, device_class, tests, _amounts(shares=gpu.shares), count)
-
-
-def _link(name: str, nic: Nic, pin: Sequence[str]) -> api.Request:
-    kind = _kind(nic)
-    if nic.type == "sriov":
-        device_class = "sriov.drayard.io"
-    elif kind in ("host-device", "bond"):
-        device_class = "movable-nic.drayard.io"
-    else:
-        device_class = _NIC_CLASS
-    tests = [*pin, *_equals(NETWORK_DRIVER, "name", nic.name)]
-    if nic.rdma:
-        tests += _equals(NETWORK_DRIVER, "rdma", True, optional=True)
-    if kind not in _BUILT_IN and not nic.network:
-        tests.append(f"has({_attribute('plugins.drayard.io', kind.replace('-', '_'))})")
-    if nic.network and not nic.name and device_class == _NIC_CLASS:
-        tests.append(parents.selector(nic.network))
-    bandwidth = _amounts(bandwidth=nic.bandwidth)
-    return _request(name, nic.device_class or device_class, tests, bandwidth)
-
-
-def _kind(nic: Nic) -> str:
-    """The CNI plugin that makes the interface."""
-    return "bond" if nic.bond else nic.type or next(iter(_ids(nic)), "macvlan")
-
-
-def _ids(nic: Nic) -> dict[str, str]:
-    return _given(vlan=nic.vlan.lower(), vxlan=nic.vxlan.lower())
-
-
-def _plugin(nic: Nic) -> dict[str, Any]:
-    """Several addresses or subnets are joined with `+`; the gateway is that of the first."""
-    ipam: dict[str, Any] | None = None
-    if nic.ip == "dhcp":
-        ipam = {"type": "dhcp"}
-    elif nic.ip or nic.subnet:
-        key, texts = ("address", nic.ip) if nic.ip else ("subnet", nic.subnet)
-        if not all("/" in text for text in texts.split("+")):
-            raise Invalid(f"--nic: {texts} lacks a prefix length, as in 203.0.113.0/24")
-        entries = [{key: text} for text in texts.split("+")]
-        entries[0] |= _given(gateway=nic.gateway)
-        ipam = {"type": "static", "addresses": entries}
-        if nic.subnet:
-            ipam = {"type": "host-local", "ranges": [[entry] for entry in entries]}
-    plugin = _given(type=_kind(nic), mode=nic.mode, mtu=nic.mtu, mac=nic.mac, ipam=ipam)
-    return {"cniVersion": "1.0.0", "plugins": [plugin]}
-
-
-def _pins(text: str) -> list[str]:
-    """Whether the network's pool has them is for `claim check` to say, which knows the pool."""
-    pins = text.split("+")
-    for pin in pins:
-        try:
-            ip_interface(pin)
-        except ValueError:
-            raise Invalid(f"--nic: {pin!r} is not an address; write ip=203.0.113.5") from None
-    return pins
-
-
-def _request(
-    name: str,
-    device_class: str,
-    tests: Sequence[str],
-    capacity: api.CapacityRequirements | None = None,
-    count: int = 1,
-) -> api.Request:
-    selectors = tuple(api.Selector(api.Cel(test)) for test in tests)
-    demand = api.Demand(device_class, selectors=selectors, count=count, capacity=capacity)
-    return api.Request(name, demand)
-
-
-def _amounts(**values: int | None) -> api.CapacityRequirements | None:
-    texts: dict[str, str | int] = {
-        name: quantity.canonical(value, binary=name in _BYTES and value % 2**20 == 0)
-        for name, value in _given(**values).items()
-    }
-    return api.CapacityRequirements(texts) if texts else None
-
-
-def _attribute(domain: str, name: str) -> str:
-    return f'device.attributes["{domain}"].{name}'
-
-
-def _equals(domain: str, name: str, value: str | int, *, optional: bool = False) -> list[str]:
-    """No test for an empty value. Reading an attribute that is absent would stop the scheduler."""
-    attribute = _attribute(domain, name)
-    guard = f"has({attribute}) && " if optional else ""
-    return [f"{guard}{attribute} == {json.dumps(value, ensure_ascii=False)}"] if value else []
-
-
 def _names(stem: str, count: int) -> list[str]:
     return [stem] if count == 1 else [f"{stem}{number}" for number in range(count)]
-
-
-def _given(**values: Any) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if value not in (None, "")}

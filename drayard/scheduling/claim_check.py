@@ -12,10 +12,10 @@ from dra.kube import errors
 from dra.kube.client import Kube, connect
 from dra.kube.objects import Toleration
 from drayard.input_files import read_documents
-from drayard.scheduling import manifests, network_access
+from drayard.scheduling import datasets, manifests, network_access, vfio_access
 from drayard.scheduling.cluster import Cluster
 from drayard.scheduling.fit import fit, impossible
-from drayard.scheduling.loading import NETWORK_PARTS, load
+from drayard.scheduling.loading import EVERYTHING, NETWORK_PARTS, load
 from drayard.scheduling.manifests import Manifest
 from drayard.scheduling.pods import PodSpec
 from drayard.scheduling.reasons import Fit, Reason
@@ -56,7 +56,7 @@ class Check:
         """The results, and what could not be seen of the cluster."""
         async with connect(kubeconfig, context) as kube:
             home = namespace or kube.namespace
-            cluster = await load(kube, namespace=home, required=())
+            cluster = await load(kube, namespace=home, parts=(*EVERYTHING, "datasets"), required=())
             refusals = [await _dry_run(kube, claim, home, remark) for claim in self._manifests]
         cluster = replace(
             cluster,
@@ -94,6 +94,8 @@ class Check:
             if online and not found:
                 reasons = [
                     *impossible(cluster, claims),
+                    *datasets.obstacles(cluster, namespace, spec),
+                    *vfio_access.obstacles(cluster, spec),
                     *network_access.obstacles(cluster, namespace, spec),
                 ]
                 found = [_sentence(reason) for reason in reasons if not reason.doubt]

@@ -7,27 +7,42 @@ from functools import cached_property
 
 from cni.api.network import NetworkObject
 from cni.config import Config
+from dra import cordons
+from dra.cordons import Cordon, DeviceRef
+from dra.device import device_name
 from dra.kube import node_selection
 from dra.kube import resources as api
 from dra.kube.objects import ConfigMap, Metadata, Node, Object
-from drayard.scheduling import devices, pods
-from drayard.scheduling.devices import Device, DeviceGroup, Usage
+from drayard.scheduling import pods, pools, taint_rules
+from drayard.scheduling.components import Component, genuine
+from drayard.scheduling.devices import Device, DeviceGroup, Pool, Usage
 from drayard.scheduling.formatting import Amount, amount, short_list
 from drayard.scheduling.networks import Networks, agents_config
 from drayard.scheduling.pods import Pod
+from lvm import DRIVER as STORAGE_DRIVER
+from lvm.api.dataset import Dataset
 from lvm.api.logicalvolume import LogicalVolume
+from lvm.api.names import DEVICE_TYPE
+from lvm.api.objects import PersistentVolume, PersistentVolumeClaim, StorageClass
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Cluster:
     """Objects are keyed by `metadata.key`."""
 
     slices: Mapping[str, api.ResourceSlice] = field(default_factory=dict)
     claims: Mapping[str, api.ResourceClaim] = field(default_factory=dict)
     classes: Mapping[str, api.DeviceClass] = field(default_factory=dict)
+    rules: Mapping[str, taint_rules.TaintRule] = field(default_factory=dict)
     nodes: Mapping[str, Node] = field(default_factory=dict)
     pods: Mapping[str, Pod] = field(default_factory=dict)
+    agents: Mapping[str, Component] = field(default_factory=dict)
+    controllers: Mapping[str, Component] = field(default_factory=dict)
     volumes: Mapping[str, LogicalVolume] = field(default_factory=dict)
+    pvcs: Mapping[str, PersistentVolumeClaim] = field(default_factory=dict)
+    pvs: Mapping[str, PersistentVolume] = field(default_factory=dict)
+    storage_classes: Mapping[str, StorageClass] = field(default_factory=dict)
+    datasets: Mapping[str, Dataset] = field(default_factory=dict)
     networks: Mapping[str, NetworkObject] = field(default_factory=dict)
     uncreated: frozenset[str] = frozenset()
     """Those of the networks that are only in the file that is being checked."""
@@ -42,8 +57,10 @@ class Cluster:
     """For each field above that the user may not list in full, a sentence that says so."""
     unseen: frozenset[str] = frozenset()
     """The same for the fields that the scheduler does not weigh, and few answers depend on."""
+    unloaded: frozenset[str] = frozenset({"pvcs", "pvs", "controllers", "datasets"})
+    """The fields that nobody asked for."""
     confined: Mapping[str, str] = field(default_factory=dict)
-    """For those of them that were listed in one namespace, that namespace."""
+    """For the fields that were listed in one namespace, that namespace."""
     unreadable: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """For each field above, the keys of the objects that are there but could not be read."""
 
@@ -60,17 +77,48 @@ class Cluster:
 
     @cached_property
     def device_groups(self) -> list[DeviceGroup]:
-        groups = devices.device_groups(self.slices.values(), self.claims.values(), self.minor)
+        groups = pools.device_groups(self.slices.values(), self.claims.values(), self.minor)
         for device in (device for group in groups if not group.node for device in group.devices):
             found = self.networks.get(device.name) if device.is_network else None
             whole = found.status.addresses if found else None
             if whole and (sharers := self.known_networks.sharers(device.name)):
                 device.share_range(sharers, Usage(whole.total, whole.used))
+        every = [device for group in groups for device in group.devices]
+        by_node = {node: {ref.key: by for ref, by in found} for node, found in self.cordons.items()}
+        for device in (device for device in every if device.node in by_node):
+            device.cordon = by_node[device.node].get((device.driver, device.type, device.name))
+        taint_rules.apply(self.rules.values(), every, self.classes)
         return groups
 
     @cached_property
     def devices(self) -> list[Device]:
         return [device for device_group in self.device_groups for device in device_group.devices]
+
+    @cached_property
+    def cordons(self) -> dict[str, list[tuple[DeviceRef, Cordon]]]:
+        """By node, for those that have any: the devices that its agent has taken out of service."""
+        nodes = (node.metadata for node in self.nodes.values())
+        marked = (node for node in nodes if cordons.ANNOTATION in node.annotations)
+        return {node.name: cordons.cordoned_devices(node) for node in marked}
+
+    def cordon_of_group(self, node: str, group: str) -> Cordon | None:
+        """Also where the agent is away, and has not reported it yet."""
+        device = DeviceRef(STORAGE_DRIVER, DEVICE_TYPE, device_name(group), group)
+        reported = (ref for ref, _ in self.cordons.get(node, ()) if ref.key == device.key)
+        return cordons.read(self.node(node).metadata).covering(next(reported, device))
+
+    def withdrawn(self, node: str) -> list[tuple[DeviceRef, Cordon]]:
+        """Those of `cordons` that are in no slice, as in a cluster without device taints."""
+        if node not in self.cordons:
+            return []
+        published = {(each.driver, each.type, each.name) for each in self.devices_on(node)}
+        return [(ref, cordon) for ref, cordon in self.cordons[node] if ref.key not in published]
+
+    @cached_property
+    def unsettled_counters(self) -> list[Pool]:
+        """Broken pools with counters. In 1.35 the scheduler meets those on every node."""
+        met = dict.fromkeys(group.pool for group in self.device_groups if self.minor == 35)
+        return [pool for pool in met if pool.counters and (pool.invalid or not pool.complete)]
 
     @cached_property
     def known_networks(self) -> Networks:
@@ -99,6 +147,20 @@ class Cluster:
 
     def sees(self, part: str, namespace: str) -> bool:
         return part not in self.hidden or self.confined.get(part) == namespace
+
+    def knows(self, part: str, namespace: str = "") -> bool:
+        """Whether an object that is not in the field does not exist."""
+        is_partial = part in self.hidden or part in self.unseen or part in self.unloaded
+        return not is_partial or self.confined.get(part) == namespace
+
+    @cached_property
+    def agents_by_node(self) -> dict[str, Component]:
+        """Where one pod is taking the place of another, the better of the two."""
+        ordered = sorted(
+            genuine(self.agents.values()),
+            key=lambda pod: (pod.is_ready, not pod.metadata.deletion_timestamp),
+        )
+        return {pod.node: pod for pod in ordered}
 
     def node(self, name: str) -> Node:
         return self.nodes.get(name) or Node(Metadata(name=name))

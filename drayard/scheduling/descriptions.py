@@ -1,7 +1,6 @@
 """The pages of `drayard describe`."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from msgspec import to_builtins
 
@@ -11,42 +10,44 @@ from cni.config import Match
 from dra.base.errors import Problem
 from dra.kube import resources as api
 from dra.kube.client import Kube
-from drayard.scheduling import tables, usage
+from drayard.scheduling import agents, dataset_views, tables, unpublished, usage
+from drayard.scheduling.classes import DRIVERS
 from drayard.scheduling.cluster import Cluster
-from drayard.scheduling.devices import Device, Usage, consumer_name
+from drayard.scheduling.devices import Device, Usage, consumer_name, node_of
 from drayard.scheduling.formatting import brief, short_list
-from drayard.scheduling.loading import NETWORK_PARTS, load
+from drayard.scheduling.loading import NETWORK_PARTS, STATUS_PARTS, load
 from drayard.scheduling.networks import Networks
 from drayard.scheduling.placement import format_taint
-from drayard.scheduling.queries import SUMMARIES
+from drayard.scheduling.queries import NAMESPACED, SUMMARIES
 from drayard.scheduling.requests import demands
+from drayard.scheduling.tables import Grid, Page
 from drayard.scheduling.usage import Summary
 
-
-class Grid(NamedTuple):
-    headers: Sequence[str]
-    rows: Sequence[Sequence[str]]
-
-
-Page = dict[str, str | Grid]
-
-_FURTHER_PARTS = {"node": ("nodes", "pods"), "volume": ("volumes",), "network": NETWORK_PARTS}
+_FURTHER_PARTS = {
+    "claim": (),
+    "dataset": ("datasets",),
+    "device": STATUS_PARTS,
+    "network": (*STATUS_PARTS, *NETWORK_PARTS),
+    "node": (*STATUS_PARTS, "pods"),
+    "volume": (*STATUS_PARTS, "volumes"),
+}
 
 
 async def describe(
     kube: Kube, kind: str, names: Sequence[str], namespace: str
 ) -> tuple[list[Page], list[str]]:
     """The pages, and what could not be seen of the cluster."""
-    parts = ["slices", "claims", *_FURTHER_PARTS.get(kind, ())]
-    required = ["claims" if kind == "claim" else "slices"]
-    cluster = await load(kube, namespace=namespace, parts=parts, required=required)
+    parts = ["slices", "claims", *_FURTHER_PARTS[kind]]
+    required = [f"{kind}s" if kind in NAMESPACED else "slices"]
+    quiet = [part for part in STATUS_PARTS if part != f"{kind}s"]
+    cluster = await load(kube, namespace=namespace, parts=parts, required=required, quiet=quiet)
     pages = []
     for name in names:
         if not (found := _pages(cluster, kind, name, namespace)):
-            where = f" in the namespace {namespace}" if kind == "claim" else ""
+            where = f" in the namespace {namespace}" if kind in NAMESPACED else ""
             raise Problem(f"there is no {kind} {name!r}{where}; `drayard get {kind}s` lists them")
         pages += found
-    return pages, [] if kind == "claim" else cluster.remarks
+    return pages, [] if kind in NAMESPACED else cluster.remarks
 
 
 def _pages(cluster: Cluster, kind: str, name: str, namespace: str) -> list[Page]:
@@ -55,14 +56,18 @@ def _pages(cluster: Cluster, kind: str, name: str, namespace: str) -> list[Page]
     if kind == "claim":
         claim = cluster.claims.get(name if "/" in name else f"{namespace}/{name}")
         return [_claim_page(cluster, claim)] if claim else []
-    devices = {(device.driver, device.pool.name, device.name): device for device in cluster.devices}
+    if kind == "dataset":
+        dataset = cluster.datasets.get(name if "/" in name else f"{namespace}/{name}")
+        return [dataset_views.page(cluster, dataset)] if dataset else []
+    every = (*cluster.devices, *unpublished.devices(cluster))
+    devices = {(device.driver, device.pool.name, device.name): device for device in every}
     summaries = [summary for summary in SUMMARIES[kind][0](cluster) if summary.is_called(name)]
     names = dict.fromkeys(summary.label for summary in summaries if summary.type == "network")
     objects = filter(None, map(cluster.networks.get, names))
     pages = [_network_page(found, cluster.known_networks) for found in objects]
     for summary in summaries:
         if device := devices.get((summary.driver, summary.pool, summary.name.rpartition("/")[2])):
-            pages.append(_device_page(device, summary))
+            pages.append(_device_page(cluster, device, summary))
         elif summary.pool:
             pages.append(_pool_page(summary))
         elif summary.held_by:
@@ -118,7 +123,7 @@ def _some(first: Sequence[str], count: int) -> str:
     return ", ".join(first) + (f" and {count - len(first)} more" if count > len(first) else "")
 
 
-def _device_page(device: Device, summary: Summary) -> Page:
+def _device_page(cluster: Cluster, device: Device, summary: Summary) -> Page:
     attributes = [(name, device.text(name)) for name in sorted(device.spec.attributes)]
     capacity = _usage(summary.usage if device.shared else device.usage)
     return {
@@ -129,10 +134,34 @@ def _device_page(device: Device, summary: Summary) -> Page:
         "Device": device.name,
         "Shared": "yes" if device.shared else "no",
         "Status": ", ".join(summary.troubles) or "Ready",
+        **_causes(cluster, device),
         "Attributes": Grid(("name", "value"), attributes),
         "Capacity": capacity,
         "Held by": _holders(summary),
     }
+
+
+def _causes(cluster: Cluster, device: Device) -> Page:
+    """Of its status, each with the next step."""
+    page: Page = {}
+    if device.driver in DRIVERS and (down := agents.trouble(cluster, device.node, device.driver)):
+        page["Agent"] = f"{down.text}; {down.fix}"
+    if cordon := device.cordon:
+        since = f" since {cordon.since}" if cordon.since else ""
+        page["Cordon"] = f"{cordon.state}{since}; {cordon.cure(device.node)}"
+    if device.rules:
+        page["Taint rules"] = ", ".join(name for name, _ in device.rules)
+    return page
+
+
+def _agent(cluster: Cluster, node: str) -> str:
+    if down := agents.trouble(cluster, node):
+        return f"{down.text}; {down.fix}"
+    if refusal := agents.refused_config(cluster, node):
+        return f"ready, but it refused its config and keeps the last good one: {refusal}"
+    return (
+        "ready" if node in cluster.agents_by_node else "" if cluster.knows("agents") else "unknown"
+    )
 
 
 def _pool_page(summary: Summary) -> Page:
@@ -152,10 +181,14 @@ def _node_page(cluster: Cluster, name: str) -> Page:
     reachable = [
         device for device_group in cluster.within_reach(found) for device in device_group.devices
     ]
-    table = tables.of_summaries(usage.of(reachable), "device", wide=False)
+    reachable += (device for device in unpublished.devices(cluster) if device.node == name)
+    table = tables.of_summaries(
+        usage.with_agents(cluster, usage.of(reachable)), "device", wide=False
+    )
     resources = {key: usage for key, usage in cluster.resources(name).items() if usage.total}
     return {
         "Name": name,
+        "Agent": _agent(cluster, name),
         "Taints": ", ".join(map(format_taint, found.spec.taints)),
         "Resources": _usage(resources),
         "Devices": Grid(table.headers, [row.cells for row in table.rows]),
@@ -196,7 +229,7 @@ def _claim_page(cluster: Cluster, claim: api.ResourceClaim) -> Page:
         "Name": claim.metadata.name,
         "Namespace": claim.metadata.namespace,
         "State": tables.state(claim),
-        "Node": tables.node_of(claim),
+        "Node": node_of(claim),
         "Held by": ", ".join(map(consumer_name, claim.status.reserved_for)),
         "Requests": Grid(("name", "asks for", "selectors"), requests),
         "Constraints": Grid(("kind", "attribute", "requests"), constraints),

@@ -1,19 +1,22 @@
 """Every published device, joined with the claims that hold it."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from msgspec import Struct
 
 from cni import DRIVER as NETWORK_DRIVER
+from dra.cordons import Cordon
 from dra.device import device_name
 from dra.kube import resources as api
-from dra.kube.objects import NodeSelector
+from dra.kube.objects import NodeSelector, Taint
 from drayard.scheduling.formatting import Amount, amount, format_amount, short_list
 from lvm import DRIVER as STORAGE_DRIVER
 from lvm.api.accounting import group_name
+from lvm.api.dataset import DEVICE_TYPE as DATASET
 
 RESERVED_CLASS = "reserved-address.drayard.io"
 _LABELS = {NETWORK_DRIVER: "name", STORAGE_DRIVER: "class"}
@@ -23,11 +26,28 @@ _BYTES = {"size": 512, "memory": 512, "throughput": 2**20}
 DeviceKey = tuple[str, str, str]
 """Driver, pool and device."""
 CounterKey = tuple[str, str, str]
-"""The slice that defines it, its set and its name."""
+"""The slice that defines it, which matters only in Kubernetes 1.34; its set; and its name."""
 
 
 def consumer_name(user: api.Consumer) -> str:
     return f"podgroup:{user.name}" if user.is_pod_group else user.name
+
+
+def node_of(claim: api.ResourceClaim) -> str:
+    """Empty where its devices are not one node's."""
+    selector = claim.status.allocation and claim.status.allocation.node_selector
+    terms = selector.node_selector_terms if selector else ()
+    return ",".join(
+        name for term in terms for requirement in term.match_fields for name in requirement.values
+    )
+
+
+def asks_for_vfio(parameters: object) -> bool:
+    """Of a GPU's parameters, or of a NIC's."""
+    match parameters:
+        case {"vfio": True} | {"config": {"type": "vfio"} | {"plugins": [{"type": "vfio"}, *_]}}:
+            return True
+    return False
 
 
 class Holder(Struct, frozen=True):
@@ -51,23 +71,34 @@ class Holder(Struct, frozen=True):
 
     @property
     def is_encrypted(self) -> bool:
-        """Of a scratch volume, by its claim's parameters or its class's."""
+        """Of a scratch volume."""
+        ours = self.result.driver == STORAGE_DRIVER
+        return ours and any(parameters.get("encrypted") for parameters in self._parameters())
+
+    @property
+    def is_vfio(self) -> bool:
+        """Whether the pod has it as a PCI device, and the host's driver has let go of it."""
+        return any(map(asks_for_vfio, self._parameters()))
+
+    def _parameters(self) -> Iterator[dict[str, Any]]:
+        """Its claim's and its class's."""
         allocation, request = self.claim.status.allocation, self.result.request
-        if not allocation or self.result.driver != STORAGE_DRIVER:
-            return False
-        return any(
-            isinstance(entry.opaque.parameters, dict) and entry.opaque.parameters.get("encrypted")
-            for entry in allocation.devices.config
-            if entry.opaque and entry.opaque.driver == STORAGE_DRIVER
-            if not entry.requests or {request, request.partition("/")[0]} & {*entry.requests}
-        )
+        for entry in allocation.devices.config if allocation else ():
+            applies = not entry.requests or {request, request.partition("/")[0]} & {*entry.requests}
+            opaque = entry.opaque if applies else None
+            if (
+                opaque
+                and opaque.driver == self.result.driver
+                and isinstance(opaque.parameters, dict)
+            ):
+                yield opaque.parameters
 
     @property
     def status(self) -> api.DeviceStatus | None:
         """What the driver reported of this share: conditions, interface and addresses."""
-        mine = (*_key(self.result), self.result.share_id)
+        mine = (*key_of(self.result), self.result.share_id)
         entries = self.claim.status.devices
-        return next((entry for entry in entries if (*_key(entry), entry.share_id) == mine), None)
+        return next((entry for entry in entries if (*key_of(entry), entry.share_id) == mine), None)
 
 
 class Usage(Struct, frozen=True):
@@ -91,8 +122,8 @@ class Pool:
     name: str
     slices: int
     expected_slices: int
-    duplicate: str = ""
-    """A device name that occurs twice, which makes the pool invalid."""
+    invalid: str = ""
+    """Why the scheduler takes nothing from it, such as `it lists gpu-0 twice`."""
     counters: dict[CounterKey, Amount] = field(default_factory=dict)
     """What is left of the counters that its devices share."""
 
@@ -110,10 +141,14 @@ class Device:
     holders: list[Holder]
     """Monitoring claims, which have admin access, hold nothing and are not among them."""
     counters: dict[CounterKey, Amount]
+    """What its next allocation would take of its pool's counters."""
     reservations: tuple["Device", ...] = ()
     """Of a network with a sticky pool. The scheduler sees each as a device of its own."""
     sharers: tuple[str, ...] = ()
     """The other networks that draw on this one's addresses."""
+    rules: tuple[tuple[str, Taint], ...] = ()
+    """The name and the taint of each DeviceTaintRule that selects it."""
+    cordon: Cordon | None = None
     _usage: dict[str, Usage] | None = None
 
     @property
@@ -132,6 +167,8 @@ class Device:
     def label(self) -> str:
         """What people call it, such as `eth1`, or `ssd-group2` for a class's second group."""
         label = self.text(_LABELS.get(self.pool.driver, "")) or self.spec.name
+        if self.driver == STORAGE_DRIVER and self.type == DATASET:
+            return f"{self.text('namespace')}/{self.text('name')}" if self.is_published else label
         if self.driver == STORAGE_DRIVER:
             groups = (group_name(label, int(n)) for n in re.findall("-group([0-9]+)", self.name))
             return next((group for group in groups if device_name(group) == self.name), label)
@@ -140,6 +177,14 @@ class Device:
     @property
     def type(self) -> str:
         return self.text("type")
+
+    @property
+    def taints(self) -> tuple[Taint, ...]:
+        return self.spec.taints + tuple(taint for _, taint in self.rules)
+
+    @property
+    def is_published(self) -> bool:
+        return bool(self.pool.slices)
 
     @property
     def is_network(self) -> bool:
@@ -200,6 +245,12 @@ class Device:
         used = (held | Counter(kept.reserved_for for kept in self.reservations)).total()
         return {"addresses": Usage(used + self.usage["addresses"].free, used)}
 
+    def scarce_counter(self) -> CounterKey | None:
+        """One that has too little left for it. One that is overdrawn stops its neighbours too."""
+        scopes = {scope for scope, _, _ in self.counters}
+        left = (item for item in self.pool.counters.items() if item[0][0] in scopes)
+        return next((key for key, rest in left if rest < self.counters.get(key, 0)), None)
+
     def share_range(self, sharers: Iterable[str], whole: Usage) -> None:
         """Its slice has only a share of the free addresses, and gets more when a claim waits."""
         self.sharers, self._usage = tuple(sharers), {"addresses": whole}
@@ -234,84 +285,5 @@ class DeviceGroup:
     """With neither a node nor a selector, all nodes can."""
 
 
-def device_groups(
-    slices: Iterable[api.ResourceSlice], claims: Iterable[api.ResourceClaim], minor: int = 34
-) -> list[DeviceGroup]:
-    holders: dict[DeviceKey, list[Holder]] = defaultdict(list)
-    for claim in claims:
-        for result in claim.status.allocation.devices.results if claim.status.allocation else ():
-            if not result.admin_access:
-                holders[_key(result)].append(Holder(claim, result))
-    pools = defaultdict(list)
-    for resource_slice in sorted(slices, key=lambda resource_slice: resource_slice.metadata.name):
-        pools[resource_slice.spec.driver, resource_slice.spec.pool.name].append(resource_slice)
-    groups = [
-        device_group
-        for key in sorted(pools)
-        for device_group in _group_pool(pools[key], holders, minor)
-    ]
-    _link_reservations([device for group in groups if not group.node for device in group.devices])
-    return groups
-
-
-def _link_reservations(devices: list[Device]) -> None:
-    """A reservation has the name of its network."""
-    kept = defaultdict(list)
-    for device in devices:
-        if device.is_reservation:
-            kept[device.name].append(device)
-    for device in devices:
-        if device.name in kept and device.is_network:
-            device.reservations = tuple(kept[device.name])
-
-
-def _group_pool(
-    slices: list[api.ResourceSlice], holders: dict[DeviceKey, list[Holder]], minor: int
-) -> list[DeviceGroup]:
-    specs = {resource_slice.metadata.name: resource_slice.spec for resource_slice in slices}
-    newest = max(specs.values(), key=lambda spec: spec.pool.generation)
-    generation = newest.pool.generation
-    current = [(name, spec) for name, spec in specs.items() if spec.pool.generation == generation]
-    pool = Pool(newest.driver, newest.pool.name, len(current), newest.pool.resource_slice_count)
-    for slice_name, spec in current:
-        for counter_set in spec.shared_counters:
-            for name, counter in counter_set.counters.items():
-                pool.counters[slice_name, counter_set.name, name] = amount(counter.value)
-    found, names = [], set()
-    for slice_name, spec in current:
-        devices = []
-        for listed in spec.devices:
-            if listed.name in names:
-                pool.duplicate = listed.name
-            names.add(listed.name)
-            held = holders.get((pool.driver, pool.name, listed.name), [])
-            devices.append(Device(pool, listed, spec.node_name or listed.node_name, held, {}))
-            if listed.consumes_counters:
-                _charge(devices[-1], slice_name, minor)
-        if spec.per_device_node_selection:
-            found += [
-                DeviceGroup(pool, slice_name, [device], device.node, device.spec.node_selector)
-                for device in devices
-            ]
-        else:
-            found.append(DeviceGroup(pool, slice_name, devices, spec.node_name, spec.node_selector))
-    return found
-
-
-def _charge(device: Device, slice_name: str, minor: int) -> None:
-    """Counters are those of the device's own slice in 1.34, and of its pool later."""
-    left = device.pool.counters
-    # From 1.36 a shared device draws on them too, once for all of its shares.
-    paid = minor >= 36 and bool(device.holders) and not device.taken
-    for consumption in device.spec.consumes_counters:
-        for name, counter in consumption.counters.items():
-            key = (slice_name, consumption.counter_set, name)
-            if key not in left:
-                key = next((other for other in left if other[1:] == key[1:]), key)
-            cost = amount(counter.value)
-            device.counters[key] = 0 if paid else cost
-            left[key] = left.get(key, 0) - (cost if device.taken or paid else 0)
-
-
-def _key(entry: api.Result | api.DeviceStatus) -> DeviceKey:
+def key_of(entry: api.Result | api.DeviceStatus) -> DeviceKey:
     return entry.driver, entry.pool, entry.device

@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import chain
 
+from dra.cordons import Cordon
 from dra.kube import node_selection
-from dra.slices import UNHEALTHY
+from dra.slices import CORDONED, UNHEALTHY
 from drayard.scheduling import capacity, placement
 from drayard.scheduling.devices import Device, Pool
-from drayard.scheduling.formatting import Amount, counted, format_amount, short_list
+from drayard.scheduling.formatting import Amount, apart, counted, short_list
 from drayard.scheduling.reasons import Reason
 from drayard.scheduling.requests import Constraint, Selection, Subrequest
 from drayard.scheduling.search import Budget, BudgetExceeded, NodeRequest, Search, oversubscribed
@@ -17,6 +18,16 @@ Namer = Callable[[Subrequest], str]
 
 _MOST_DEVICES = 3
 
+_OFF_BY_DEFAULT = {
+    "sriov.drayard.io": "`sriov` in the NIC's rule",
+    "vfio-nic.drayard.io": "`vfio: true` in the NIC's rule",
+    "vfio-gpu.drayard.io": "`gpus.vfio`",
+    "shared-gpu.drayard.io": "`gpus.share`",
+    "vlan.drayard.io": "`vlans`",
+    "vxlan.drayard.io": "`vxlans`",
+}
+"""The classes that have no device until the operator asks, each with how."""
+
 
 def shortage(selection: Selection, pools: Sequence[Pool]) -> list[Reason]:
     """Why a request cannot be served even by itself. `pools` are all that the node can reach."""
@@ -24,7 +35,7 @@ def shortage(selection: Selection, pools: Sequence[Pool]) -> list[Reason]:
     reasons = [
         broken_pool(pool)
         for pool in pools
-        if (pool.duplicate or not pool.complete) and (not drivers or pool.driver in drivers)
+        if (pool.invalid or not pool.complete) and (not drivers or pool.driver in drivers)
     ]
     if selection.selected:
         return reasons + _unavailable(selection)
@@ -37,8 +48,8 @@ def shortage(selection: Selection, pools: Sequence[Pool]) -> list[Reason]:
 
 def broken_pool(pool: Pool) -> Reason:
     fix = f"if this lasts, see the log of the driver {pool.driver}"
-    if pool.duplicate:
-        text = f"pool {pool.name} is invalid: it lists {pool.duplicate} twice"
+    if pool.invalid:
+        text = f"pool {pool.name} is invalid: {pool.invalid}"
         return Reason("pool", text, fix, f"a pool of {pool.driver} is invalid")
     text = f"pool {pool.name} is incomplete: {pool.slices} of {pool.expected_slices} slices exist"
     return Reason("pool", text, fix, f"a pool of {pool.driver} is incomplete")
@@ -82,6 +93,8 @@ def _solvable(
 def _classless(subrequest: Subrequest) -> Reason:
     text = f"no device of class {subrequest.demand.device_class_name}"
     fix = "check that the driver runs there; `drayard inspect` on the node shows what it withholds"
+    if needs := _OFF_BY_DEFAULT.get(subrequest.demand.device_class_name):
+        fix = f"check that the agent's config has {needs}, and `drayard inspect` on the node"
     ours = subrequest.demand.device_class_name.endswith(("drayard.io", "cni.networking.x-k8s.io"))
     return Reason("no-device", text, fix if ours else "check that the class's driver runs there")
 
@@ -107,14 +120,13 @@ def _unavailable(selection: Selection) -> list[Reason]:
             continue
         if subrequest.is_busy(device):
             held.append(device)
-        elif node_selection.untolerated(device.spec.taints, subrequest.demand.tolerations):
+        elif node_selection.untolerated(device.taints, subrequest.demand.tolerations):
             tainted.append(device)
         else:
             others.append(device)
     others.sort(key=lambda device: [-usage.free for usage in device.usage.values()])
     reasons = [_exhausted(device, subrequest) for device in others[:_MOST_DEVICES]]
-    if tainted:
-        reasons.append(_tainted(tainted, subrequest))
+    reasons += _out_of_service(tainted, subrequest)
     if held or free or len(others) > _MOST_DEVICES:
         reasons.insert(0, _too_few(selection, held))
     return reasons
@@ -147,11 +159,28 @@ def _held_by(devices: Sequence[Device]) -> str:
     return f"; held by {short_list(names)}" if holdings else ""
 
 
+def cordoned(node: str, cordon: Cordon, labels: Sequence[str]) -> Reason:
+    text = f"{short_list(labels)} {'is' if len(labels) == 1 else 'are'} {cordon.state}"
+    return Reason("cordon", text, cordon.cure(node), "a device is cordoned")
+
+
+def _out_of_service(devices: list[Device], subrequest: Subrequest) -> list[Reason]:
+    by_cordon, otherwise = defaultdict(list), []
+    for device in devices:
+        taints = node_selection.untolerated(device.taints, subrequest.demand.tolerations)
+        if device.cordon and CORDONED in taints:
+            by_cordon[device.node, device.cordon].append(device.label)
+        if not device.cordon or taints != [CORDONED]:
+            otherwise.append(device)
+    reasons = [cordoned(*place, labels) for place, labels in by_cordon.items()]
+    return reasons + ([_tainted(otherwise, subrequest)] if otherwise else [])
+
+
 def _tainted(devices: list[Device], subrequest: Subrequest) -> Reason:
     taints = [
         taint
         for device in devices
-        for taint in node_selection.untolerated(device.spec.taints, subrequest.demand.tolerations)
+        for taint in node_selection.untolerated(device.taints, subrequest.demand.tolerations)
     ]
     names = short_list(map(placement.format_taint, taints))
     gist = f"the request does not tolerate the taint {names}"
@@ -161,17 +190,23 @@ def _tainted(devices: list[Device], subrequest: Subrequest) -> Reason:
         fix = "run `drayard inspect` in that node's agent to see why the device is unhealthy"
         if others := short_list(taint.key for taint in taints if taint.key != UNHEALTHY.key):
             fix += f"; for {others}, add a toleration to the request"
+    if rules := short_list(
+        name for device in devices for name, taint in device.rules if taint in taints
+    ):
+        text += f", from the DeviceTaintRule {rules}"
+        fix = "delete that rule, or add a toleration to the request"
     return Reason("device-taint", text, fix, gist)
 
 
 def _exhausted(device: Device, subrequest: Subrequest) -> Reason:
-    for key, cost in device.counters.items():
-        if cost > (left := device.pool.counters[key]):
-            needed, has = format_amount(cost, True), format_amount(max(left, 0), True)
-            counter = f"{key[1]}/{key[2]}"
-            text = f"{device.label} needs {needed} of the counter {counter}, which has {has} left"
-            fix = "wait for another part of the same hardware to be freed"
-            return Reason("counter", text, fix, f"too little of the counter {key[2]} is left")
+    if key := device.scarce_counter():
+        left, counter = device.pool.counters[key], f"{key[1]}/{key[2]}"
+        has, needed = apart(max(left, 0), device.counters.get(key, 0), binary=True)
+        text = f"{device.label} needs {needed} of the counter {counter}, which has {has} left"
+        if key not in device.counters:
+            text = f"{device.label} shares a pool with the counter {counter}, which is overdrawn"
+        fix = "wait for another part of the same hardware to be freed"
+        return Reason("counter", text, fix, f"too little of the counter {key[2]} is left")
     return capacity.refusal(device, subrequest.capacity)
 
 

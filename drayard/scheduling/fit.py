@@ -1,7 +1,8 @@
 """On which nodes does a pod with these claims fit, and how many times?"""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -9,11 +10,12 @@ from dra.base.schema import suggest
 from dra.kube import node_selection
 from dra.kube import resources as api
 from dra.kube.objects import Node
-from drayard.scheduling import diagnosis, placement, pods, scheduler_quirks
+from drayard.scheduling import diagnosis, extended, placement, pods, scheduler_quirks
+from drayard.scheduling.absences import Absences
 from drayard.scheduling.cluster import Cluster
 from drayard.scheduling.devices import RESERVED_CLASS, Pool, Usage
 from drayard.scheduling.formatting import Amount, apart, format_amount
-from drayard.scheduling.network_diagnosis import NetworkDiagnosis, lacks_parent
+from drayard.scheduling.network_diagnosis import lacks_parent
 from drayard.scheduling.pods import PodSpec
 from drayard.scheduling.reasons import Fit, Reason
 from drayard.scheduling.requests import Selection, Subrequest, demands, parse_requests
@@ -21,6 +23,8 @@ from drayard.scheduling.search import Budget, BudgetExceeded, NodeRequest, Searc
 
 MOST_DEVICES = 32
 """In one claim."""
+
+_Requests = list[list[Subrequest]]
 
 _EXTENDERS_RESOURCES = ("topolvm.io/capacity", "topolvm.cybozu.com/capacity")
 _BUDGET_EXCEEDED = Reason(
@@ -38,16 +42,20 @@ def fit(
     *,
     limit: int = 1,
     allocated: Sequence[api.ResourceClaim] = (),
+    volumes: Callable[[Node], list[Reason]] = lambda node: [],
+    nodes: Sequence[str] = (),
 ) -> list[Fit]:
     """Each node's verdict, counting up to `limit` pods that each have `claims` of their own.
 
     Each node is counted as if it alone drew on cluster-wide pools. `allocated` are claims that
-    the pods would join.
+    the pods would join, and `volumes` says what keeps their PVCs off a node. With `nodes`, only
+    those are asked.
     """
+    nodes = nodes or cluster.node_names
     if reasons := tuple(impossible(cluster, claims)):
-        return [Fit(name, 0, reasons) for name in cluster.node_names]
-    check = _FitCheck(cluster, spec, claims, allocated)
-    return [check.answer(cluster.node(name), limit) for name in cluster.node_names]
+        return [Fit(name, 0, reasons) for name in nodes]
+    check = _FitCheck(cluster, spec, claims, allocated, volumes)
+    return [check.answer(cluster.node(name), limit) for name in nodes]
 
 
 def impossible(cluster: Cluster, claims: Mapping[str, api.ClaimSpec]) -> Iterator[Reason]:
@@ -75,9 +83,6 @@ def unchecked(spec: PodSpec) -> list[str]:
         "pod anti-affinity": spec.affinity.pod_anti_affinity.required,
         "topology spread": any(spread.when_unsatisfiable == "DoNotSchedule" for spread in spreads),
         "host ports": any(port.host_port for container in containers for port in container.ports),
-        "persistent volumes": any(
-            volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes
-        ),
         "the rest of its PodGroup": spec.scheduling_group.pod_group_name,
         f"the rules of {spec.scheduler_name}": spec.scheduler_name != "default-scheduler",
     }
@@ -93,11 +98,13 @@ class _FitCheck:
         spec: PodSpec,
         claims: Mapping[str, api.ClaimSpec],
         allocated: Sequence[api.ResourceClaim],
+        volumes: Callable[[Node], list[Reason]],
     ) -> None:
+        self._volumes = volumes
         self._cluster, self._spec, self._allocated = cluster, spec, allocated
         self._wanted = pods.requests(spec)
         self._budget = Budget()
-        self._networks = NetworkDiagnosis(cluster)
+        self._absences = Absences(cluster)
         self._blind = bool(claims) and not {"slices", "classes"}.isdisjoint(cluster.hidden)
         self._requests = (
             [] if self._blind else parse_requests(claims, cluster.classes, cluster.minor)
@@ -105,38 +112,48 @@ class _FitCheck:
         self._names = Counter(
             subrequest.name for request in self._requests for subrequest in request
         )
-        self._extended = {
-            name: parse_requests(
-                {name: _claim_for(device_class, int(value))}, cluster.classes, cluster.minor
-            )
-            for device_class in cluster.classes.values()
-            if (value := self._wanted.get(name := device_class.spec.extended_resource_name or ""))
-        }
+        self._extended = extended.ExtendedResources(spec, cluster.classes, cluster.minor)
+        self._implied = cache(self._parse_implied)
 
     def answer(self, node: Node, limit: int) -> Fit:
         name, known = node.metadata.name, "nodes" not in self._cluster.hidden
         if reasons := (known and placement.obstacles(self._spec, node)) or [*self._elsewhere(node)]:
             return Fit(name, 0, tuple(reasons))
-        requests, doubts = list(self._requests), []
+        of_volumes = self._volumes(node)
+        if any(reason.kind == "volume-affinity" for reason in of_volumes):
+            return Fit(name, 0, tuple(of_volumes))
+        reasons = [reason for reason in of_volumes if not reason.doubt]
+        doubts, left_to_dra = [reason for reason in of_volumes if reason.doubt], []
         resources = self._cluster.resources(name)
         for resource, value in self._wanted.items() if known else ():
             usage = resources.get(resource, Usage(0, 0))
-            if resource in self._extended and not usage.total:
-                requests += self._extended[resource]
+            if self._extended.is_left_to_dra(resource, node):
+                left_to_dra.append(resource)
                 continue
             if resource in _EXTENDERS_RESOURCES and not usage.total:
                 doubts.append(_left_to_extender(resource))
                 continue
             limit = min(limit, usage.free // value)
             if value > usage.free:
-                reasons.append(_too_little(resource, value, usage))
-        copies, more = self._devices(node, requests, max(limit, 1))
+                misspelt = extended.misspelling(resource, self._cluster.classes)
+                reasons.append(misspelt or _too_little(resource, value, usage))
+        implied, too_many = self._implied(tuple(left_to_dra))
+        reasons += too_many
+        copies, more = self._devices(node, [*self._requests, *implied], max(limit, 1))
         more += doubts
         if self._blind:
             more.append(Reason("unchecked", "its devices are not checked", doubt=True))
         if reasons:  # the scheduler never looks at this node's devices, so they raise no doubt
-            return Fit(name, 0, (*reasons, *(reason for reason in more if not reason.doubt)))
+            reasons += [reason for reason in more if not reason.doubt]
+            return Fit(name, 0, tuple(dict.fromkeys(reasons)))
         return Fit(name, copies, tuple(dict.fromkeys(more)))
+
+    def _parse_implied(self, resources: tuple[str, ...]) -> tuple[_Requests, list[Reason]]:
+        """The scheduler's own claim for the extended resources that a node leaves to DRA."""
+        cluster, claims = self._cluster, {"for extended resources": self._extended.claim(resources)}
+        if too_many := list(impossible(cluster, claims)):
+            return [], too_many
+        return parse_requests(claims, cluster.classes, cluster.minor), []
 
     def _elsewhere(self, node: Node) -> Iterator[Reason]:
         for claim in self._allocated:
@@ -148,9 +165,7 @@ class _FitCheck:
                 fix = "give each pod a claim of its own, from a template"
                 yield Reason("allocated", text, fix)
 
-    def _devices(
-        self, node: Node, requests: list[list[Subrequest]], limit: int
-    ) -> tuple[int, list[Reason]]:
+    def _devices(self, node: Node, requests: _Requests, limit: int) -> tuple[int, list[Reason]]:
         if not requests:
             return limit, []
         device_groups = self._cluster.within_reach(node)
@@ -159,7 +174,8 @@ class _FitCheck:
             [subrequest.select(device_groups) for subrequest in request] for request in requests
         ]
         selections = [selection for node_request in node_requests for selection in node_request]
-        warnings = scheduler_quirks.unsettled_pools(node_requests, pools, self._cluster.minor)
+        met = list(dict.fromkeys((*pools, *self._cluster.unsettled_counters)))
+        warnings = scheduler_quirks.unsettled_pools(node_requests, met, self._cluster.minor)
         if self._cluster.misreads_capacity:
             warnings += [
                 reason for selection in selections for reason in scheduler_quirks.crashes(selection)
@@ -179,6 +195,7 @@ class _FitCheck:
             ]
         if copies:
             warnings += scheduler_quirks.doubts(node_requests, self._cluster)
+            warnings += self._absences.agent(node.metadata.name, selections, fits=True)
         failures = (
             self._about(selection, scheduler_quirks.failure(selection, doubt=bool(copies)))
             for selection in selections
@@ -196,15 +213,19 @@ class _FitCheck:
             if not any(selection.suffices for selection in node_request)
             for selection in _telling(node_request)
         ]
-        absences = {selection: self._networks.absence(selection, node) for selection in short}
-        reasons = []
+        absences = {selection: self._absences.named(selection, node) for selection in short}
+        name, reasons = node.metadata.name, []
         for selection, absence in absences.items():
             parent = lacks_parent(selection)
+            down = self._absences.agent(name, [selection], fits=False)
             if parent and any(absences.values()):
                 continue
             found = absence or parent or diagnosis.shortage(selection, pools)
-            reasons += [self._about(selection, reason) for reason in found]
-        return reasons
+            if causes := [*down, *self._absences.withdrawn(selection, name)]:
+                lacks = not selection.selected  # then its own advice would mislead
+                found = [*(replace(each, fix="") if lacks else each for each in found), *causes]
+            reasons += [each if each in down else self._about(selection, each) for each in found]
+        return list(dict.fromkeys(reasons))
 
     def _search(self, node_requests: Sequence[NodeRequest], limit: int) -> tuple[int, list[Reason]]:
         self._budget.next_node()
@@ -242,12 +263,6 @@ def _telling(node_request: NodeRequest) -> NodeRequest:
         for selection in node_request
         if selection.selected or selection.subrequest.demand.device_class_name != RESERVED_CLASS
     ] or node_request
-
-
-def _claim_for(device_class: api.DeviceClass, count: int) -> api.ClaimSpec:
-    """What the scheduler makes of an extended resource that no device plugin serves."""
-    demand = api.Demand(device_class.metadata.name, count=count)
-    return api.ClaimSpec(api.ClaimDevices((api.Request(device_class.metadata.name, demand),)))
 
 
 def _left_to_extender(resource: str) -> Reason:

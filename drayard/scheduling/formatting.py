@@ -1,5 +1,6 @@
 """Amounts and lists, as sentences need them."""
 
+import math
 from collections.abc import Iterable
 from fractions import Fraction
 from functools import lru_cache
@@ -17,19 +18,28 @@ def amount(text: str | int | float) -> Amount:
 
 
 @lru_cache(maxsize=4096)
-def format_amount(value: Amount, binary: bool = False) -> str:
-    """Short, for people: `400M`, `3.99Gi`, `250m`, `4094`."""
+def format_amount(value: Amount, binary: bool = False, *, up: bool = False) -> str:
+    """Short, for people: `400M`, `3.99Gi`, `250m`, `4094`. It rounds as `quantity.rounded` does."""
+    whole = math.ceil if up else math.floor
     if value != int(value) and value < 1000:
-        return f"{float(value * 1000):.6g}m"
-    return str(int(value)) if value < 10_000 else quantity.rounded(float(value), binary=binary)
+        return f"{whole(value * 10**6) / 1000:.3f}".rstrip("0").rstrip(".") + "m"
+    return str(whole(value)) if value < 10_000 else quantity.rounded(value, binary=binary, up=up)
 
 
 def apart(left: Amount, asked: Amount, binary: bool) -> tuple[str, str]:
-    """Two amounts that differ, spelt so that they look different."""
+    """What is left and the more that is asked, spelt so that the gap between them is true."""
     if format_amount(left, binary) != format_amount(asked, binary):
-        return format_amount(left, binary), format_amount(asked, binary)
+        return format_amount(left, binary), _needed(asked, binary)
     exactly = (quantity.canonical(int(value), binary=binary) for value in (left, asked))
     return next(exactly), next(exactly)
+
+
+def _needed(value: Amount, binary: bool) -> str:
+    """Rounded up, but not to a whole number that passes for exact: 8188Mi is not 8Gi."""
+    short = format_amount(value, binary, up=True)
+    if "." in short or amount(short) == value or value != int(value):
+        return short
+    return quantity.canonical(int(value), binary=binary)
 
 
 def short_list(names: Iterable[str], limit: int = 4, *, separator: str = ", ") -> str:

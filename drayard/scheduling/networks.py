@@ -9,17 +9,17 @@ from msgspec.structs import fields
 from cni import DRIVER
 from cni.addresses.space import AddressSpace
 from cni.api.merge import Merged, merge
-from cni.api.network import ACCEPTED, DEFINITION, READY, Condition, NetworkObject
+from cni.api.network import ACCEPTED, DEFINITION, READY, NetworkObject
 from cni.config import Config
 from cni.discovery import devices as published
 from dra import device, slices
 from dra.base import documents, schema
 from dra.base.errors import Invalid
 from dra.features import Features
-from dra.kube.objects import ConfigMap
-from drayard.scheduling.devices import Device, device_groups
-
-_USUAL_NAMESPACE = "drayard"
+from dra.kube.objects import Condition, ConfigMap
+from drayard.scheduling.components import USUAL_NAMESPACE
+from drayard.scheduling.devices import Device
+from drayard.scheduling.pools import device_groups
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Networks:
 def agents_config(config_maps: Collection[ConfigMap]) -> Config | None:
     """Of the ConfigMaps that have the chart's name for it. Anybody can make one, so several that
     cannot be told apart are none."""
-    usual = [found for found in config_maps if found.metadata.namespace == _USUAL_NAMESPACE]
+    usual = [found for found in config_maps if found.metadata.namespace == USUAL_NAMESPACE]
     match usual or list(config_maps):
         case [only]:
             return _parse(only.data.get("config.yaml", ""))

@@ -1,10 +1,10 @@
 """The parts of a pod that decide where it goes, and of its events."""
 
 from collections import defaultdict
-from typing import Any
 
 from dra.kube.node_selection import Affinity
 from dra.kube.objects import (
+    Condition,
     Object,
     PodClaim,
     Resource,
@@ -40,10 +40,20 @@ class Spread(Struct, frozen=True):
     when_unsatisfiable: str = ""
 
 
+class PvcSource(Struct, frozen=True):
+    claim_name: str = ""
+
+
+class InlineSource(Struct, frozen=True):
+    driver: str = ""
+    volume_attributes: dict[str, str] = {}
+
+
 class Volume(Struct, frozen=True):
     name: str
-    persistent_volume_claim: Any = None
-    ephemeral: Any = None
+    persistent_volume_claim: PvcSource | None = None
+    ephemeral: Struct | None = None
+    csi: InlineSource | None = None
 
 
 class Gate(Struct, frozen=True):
@@ -68,11 +78,8 @@ class PodSpec(Struct, frozen=True):
     scheduler_name: str = "default-scheduler"
 
 
-class PodCondition(Struct, frozen=True):
-    type: str
-    status: str
-    reason: str = ""
-    message: str = ""
+class Running(Struct, frozen=True):
+    started_at: str = ""
 
 
 class Waiting(Struct, frozen=True):
@@ -82,10 +89,13 @@ class Waiting(Struct, frozen=True):
 
 class Terminated(Struct, frozen=True):
     exit_code: int = 0
+    reason: str = ""
+    started_at: str | None = None
 
 
 class ContainerState(Struct, frozen=True):
     waiting: Waiting | None = None
+    running: Running | None = None
     terminated: Terminated | None = None
 
 
@@ -101,6 +111,7 @@ class ResourceStatus(Struct, frozen=True):
 class ContainerStatus(Struct, frozen=True):
     name: str
     state: ContainerState = ContainerState()
+    restart_count: int = 0
     allocated_resources_status: tuple[ResourceStatus, ...] = ()
 
 
@@ -108,10 +119,11 @@ class PodStatus(Struct, frozen=True):
     phase: str = "Pending"
     reason: str = ""
     message: str = ""
-    conditions: tuple[PodCondition, ...] = ()
+    conditions: tuple[Condition, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     resource_claim_statuses: tuple[PodClaim, ...] = ()
+    extended_resource_claim_status: PodClaim = PodClaim()
 
 
 class Pod(Object, frozen=True):
@@ -130,6 +142,31 @@ class Pod(Object, frozen=True):
         }
         return entry.resource_claim_name or made.get(entry.name)
 
+    @property
+    def claim_keys(self) -> list[str]:
+        """Of its claims that have a name, with the one that its extended resources became."""
+        names = [self.claim_name(entry) for entry in self.spec.resource_claims]
+        names.append(self.status.extended_resource_claim_status.resource_claim_name)
+        return [f"{self.metadata.namespace}/{name}" for name in dict.fromkeys(names) if name]
+
+    @property
+    def pvcs(self) -> dict[str, Volume]:
+        """Its volumes that are PVCs, by the PVC's key."""
+        found = {}
+        for volume in self.spec.volumes:
+            if (source := volume.persistent_volume_claim) or volume.ephemeral:
+                name = source.claim_name if source else f"{self.metadata.name}-{volume.name}"
+                found[f"{self.metadata.namespace}/{name}"] = volume
+        return found
+
+    def condition(self, type: str) -> Condition:
+        found = (condition for condition in self.status.conditions if condition.type == type)
+        return next(found, Condition(type, "Unknown"))
+
+
+class Subject(Struct, frozen=True):
+    uid: str = ""
+
 
 class Event(Object, frozen=True):
     type: str = ""
@@ -137,6 +174,8 @@ class Event(Object, frozen=True):
     message: str = ""
     last_timestamp: str | None = None
     event_time: str | None = None
+    first_timestamp: str | None = None
+    involved_object: Subject = Subject()
 
     @property
     def time(self) -> str:

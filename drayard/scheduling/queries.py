@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 from dra.base.errors import Problem
 from dra.base.tasks import Changes
 from dra.kube.client import Kube
-from drayard.scheduling import tables, usage
+from dra.kube.objects import Metadata
+from drayard.scheduling import dataset_views, tables, usage
 from drayard.scheduling.cluster import Cluster
-from drayard.scheduling.loading import NETWORK_PARTS, ClusterWatch, load
+from drayard.scheduling.devices import node_of
+from drayard.scheduling.loading import NETWORK_PARTS, STATUS_PARTS, ClusterWatch, load
 from drayard.scheduling.tables import Row, Table
 
 SUMMARIES = {
@@ -18,7 +20,8 @@ SUMMARIES = {
     "volume": (usage.volumes, "class"),
     "network": (usage.networks, "network"),
 }
-"""For each kind but `claim`: what lists it, and the heading of its second column."""
+"""For each kind but those below: what lists it, and the heading of its second column."""
+NAMESPACED = ("claim", "dataset")
 
 _REFRESH_SECONDS = 0.2
 
@@ -42,26 +45,36 @@ class Query:
     @property
     def parts(self) -> list[str]:
         """What to list. There is no answer without the first."""
-        if self.kind == "claim":
-            return ["claims", "slices"]
-        nodes = self.kind == "node" or self.labels
+        if self.kind in NAMESPACED:
+            return ["claims", "slices"] if self.kind == "claim" else ["datasets", "claims"]
         return [
             "slices",
             "claims",
-            *["nodes"] * bool(nodes),
+            *STATUS_PARTS,
             *["volumes"] * (self.kind == "volume"),
             *NETWORK_PARTS * (self.kind == "network"),
         ]
 
+    @property
+    def quiet(self) -> list[str]:
+        """The parts that only add to a row's status."""
+        needs_nodes = self.kind == "node" or self.labels
+        return [part for part in STATUS_PARTS if part != "nodes" or not needs_nodes]
+
     def table(self, cluster: Cluster) -> Table:
+        if self.kind == "dataset":
+            datasets = [
+                dataset
+                for _, dataset in sorted(cluster.datasets.items())
+                if self._selects(dataset.metadata)
+                and self.node in (None, *(copy.name for copy in dataset.status.nodes))
+            ]
+            return dataset_views.table(cluster, datasets, wide=self.wide)
         if self.kind == "claim":
             claims = [
                 claim
                 for _, claim in sorted(cluster.claims.items())
-                if self.namespace in ("", claim.metadata.namespace)
-                and (not self.names or claim.metadata.name in self.names)
-                and self.node in (None, tables.node_of(claim))
-                and (not self.labels or self.labels(claim.metadata.labels))
+                if self._selects(claim.metadata) and self.node in (None, node_of(claim))
             ]
             return tables.of_claims(cluster, claims, wide=self.wide)
         source, heading = SUMMARIES[self.kind]
@@ -76,13 +89,22 @@ class Query:
 
     def remarks(self, cluster: Cluster) -> list[str]:
         """What the user may not see, where that bears on the answer."""
-        whole = self.kind == "claim" and self.namespace and cluster.sees("claims", self.namespace)
-        return [] if whole else cluster.remarks
+        in_one = self.kind in NAMESPACED and self.namespace
+        return [] if in_one and cluster.sees("claims", self.namespace) else cluster.remarks
+
+    def _selects(self, metadata: Metadata) -> bool:
+        return (
+            self.namespace in ("", metadata.namespace)
+            and (not self.names or metadata.name in self.names)
+            and (not self.labels or self.labels(metadata.labels))
+        )
 
 
 async def get(kube: Kube, query: Query) -> tuple[Table, list[str]]:
     """The table, and the remarks on it."""
-    cluster = await load(kube, namespace=query.home, parts=query.parts, required=query.parts[:1])
+    cluster = await load(
+        kube, namespace=query.home, parts=query.parts, required=query.parts[:1], quiet=query.quiet
+    )
     missing = [name for name in query.names if not replace(query, names=[name]).table(cluster).rows]
     if missing:
         names = " or ".join(map(repr, missing))
@@ -98,7 +120,7 @@ async def watch(
 ) -> None:
     """Calls `on_change` with the rows that are new or changed, and with those that have gone."""
     cluster_watch = ClusterWatch(
-        kube, namespace=query.home, parts=query.parts, required=query.parts[:1]
+        kube, namespace=query.home, parts=query.parts, required=query.parts[:1], quiet=query.quiet
     )
     shown: dict[object, Row] | None = None
     error = ""

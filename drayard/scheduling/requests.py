@@ -14,6 +14,7 @@ from drayard.scheduling.formatting import Amount, amount
 from drayard.scheduling.selectors import Selector, selector
 
 Failed = tuple[Device, Selector, Failure]
+_NOTHING: tuple[list[Device], list[Failed]] = ([], [])
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,8 @@ class Candidate(NamedTuple):
     device: Device
     costs: tuple[tuple[Hashable, Amount, Amount], ...]
     """For each capacity or counter that it draws on: which, how much, and how much is left."""
+    first_costs: tuple[tuple[Hashable, Amount, Amount], ...] = ()
+    """The same for what only the first share of a shared device draws on."""
 
 
 @dataclass(eq=False)
@@ -90,7 +93,8 @@ class DeviceClass:
 
     def filter_devices(self, device_group: DeviceGroup) -> tuple[list[Device], list[Failed]]:
         if device_group not in self._filtered:
-            self._filtered[device_group] = _filter_devices(self.selectors, device_group.devices)
+            found = _filter_devices(self.selectors, device_group.devices)
+            self._filtered[device_group] = _NOTHING if found == _NOTHING else found
         return self._filtered[device_group]
 
 
@@ -108,6 +112,8 @@ class Subrequest:
     uses_incomplete_pools: bool
     repeats: bool
     """Whether one shared device may serve it several times, as it may before Kubernetes 1.36."""
+    charges_each_share: bool
+    """Whether each share of a device takes its counters again, as in Kubernetes 1.34."""
     _selections: dict[DeviceGroup, Selection] = field(default_factory=dict)
 
     @property
@@ -117,7 +123,7 @@ class Subrequest:
     def select(self, device_groups: Sequence[DeviceGroup]) -> Selection:
         whole = Selection(self)
         for device_group in device_groups:
-            if self.device_class.filter_devices(device_group) == ([], []):
+            if self.device_class.filter_devices(device_group) is _NOTHING:
                 continue
             if device_group.node:
                 self._filter_devices(device_group, whole)
@@ -135,7 +141,7 @@ class Subrequest:
 
     def can_use(self, device: Device) -> bool:
         """Whether the scheduler allocates from the device's pool."""
-        return not device.pool.duplicate and (device.pool.complete or self.uses_incomplete_pools)
+        return not device.pool.invalid and (device.pool.complete or self.uses_incomplete_pools)
 
     def is_busy(self, device: Device) -> bool:
         return device.taken and not self.demand.admin_access
@@ -157,20 +163,23 @@ class Subrequest:
     def _candidate(self, device: Device) -> Candidate | None:
         if self.is_busy(device) or not self.can_use(device):
             return None
-        taints = device.spec.taints
+        taints = device.taints
         if taints and node_selection.untolerated(taints, self.demand.tolerations):
             return None
         costs: list[tuple[Hashable, Amount, Amount]] = [
             (key, cost, device.pool.counters[key]) for key, cost in device.counters.items()
         ]
-        if any(cost > left for _, cost, left in costs):
+        if costs and device.scarce_counter():
             return None
         if self.capacity or device.shared or device.holders:
             if (taken := capacity.takes(device, self.capacity)) is None:
                 return None
             if device.shared:
                 usage = device.usage
-                costs = [((device, name), cost, usage[name].free) for name, cost in taken.items()]
+                shares = [((device, name), cost, usage[name].free) for name, cost in taken.items()]
+                if not self.charges_each_share:
+                    return Candidate(device, tuple(shares), tuple(costs))
+                costs += shares
         return Candidate(device, tuple(costs))
 
 
@@ -217,6 +226,7 @@ def parse_requests(
                         {key: amount(text) for key, text in asked.items()},
                         uses_incomplete_pools=minor <= 34,
                         repeats=minor <= 35 and demand.allocation_mode != "All",
+                        charges_each_share=minor <= 34,
                     )
                 )
             requests.append(subrequests)

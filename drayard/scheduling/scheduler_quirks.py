@@ -59,9 +59,7 @@ def unsettled_pools(
     )
     reasons = []
     for pool in pools:
-        if (pool.duplicate and minor <= 34) or (
-            wants_all and (pool.duplicate or not pool.complete)
-        ):
+        if (pool.invalid and minor <= 34) or (wants_all and (pool.invalid or not pool.complete)):
             broken = broken_pool(pool)
             text = f"{broken.text}, and the scheduler gives up on the pod when it meets that"
             reasons.append(Reason("abort", text, broken.fix, broken.gist, doubt=not wants_all))
@@ -122,6 +120,9 @@ def _all_devices(
     if not alone and minor < 36:
         text = "before 1.36, the scheduler mixes up alternatives that have allocationMode All"
         yield Reason("scheduler-fault", text, "give each alternative a count", doubt=True)
+    if minor == 35 and any(candidate.device.counters for candidate in selection.candidates):
+        text = "early releases of 1.35 crash when allocationMode All takes a device with counters"
+        yield Reason("scheduler-fault", text, "ask for a count, or use 1.35.6 or later", doubt=True)
     for constraint in selection.subrequest.constraints:
         if _may_refuse(constraint, selections):
             text = (
@@ -151,7 +152,7 @@ def _leaked_counters(selection: Selection, selections: list[Selection]) -> Itera
         for device in selection.selected
         if device.counters and not subrequest.is_busy(device)
     ]
-    tainted = any(untolerated(device.spec.taints, subrequest.demand.tolerations) for device in free)
+    tainted = any(untolerated(device.taints, subrequest.demand.tolerations) for device in free)
     if tainted or any(_may_refuse(constraint, selections) for constraint in subrequest.constraints):
         text = (
             "the scheduler keeps the counters of a device that it passes over for a taint or a "

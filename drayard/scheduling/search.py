@@ -184,7 +184,7 @@ class Search:
             or (device, self._pod, subrequest.claim) in self._taken
         ):
             return False
-        if any(self._used[key] + cost > left for key, cost, left in candidate.costs):
+        if any(self._used[key] + cost > left for key, cost, left in self._costs(candidate)):
             return False
         return all(
             self._obeys(constraint, constraint.value(device))
@@ -200,12 +200,19 @@ class Search:
         possible = self._possible[constraint]
         return value == chosen[0] if chosen else possible is None or value in possible
 
+    def _costs(self, candidate: Candidate) -> tuple[tuple[Hashable, Amount, Amount], ...]:
+        if candidate.first_costs and not self._used[candidate.device]:
+            return candidate.costs + candidate.first_costs
+        return candidate.costs
+
     def _take(self, selection: Selection, candidate: Candidate) -> None:
         if not candidate.device.shared:
             self._busy[candidate.device] += 1
             self._taken.append((candidate.device, self._pod, selection.subrequest.claim))
-        for key, cost, _ in candidate.costs:
+        for key, cost, _ in self._costs(candidate):
             self._used[key] += cost
+        if candidate.first_costs:
+            self._used[candidate.device] += 1
         for constraint in self._constraints[selection]:
             self._values[constraint].append(constraint.value(candidate.device))
 
@@ -213,7 +220,9 @@ class Search:
         if not candidate.device.shared:
             self._busy[candidate.device] -= 1
             self._taken.pop()
-        for key, cost, _ in candidate.costs:
+        if candidate.first_costs:
+            self._used[candidate.device] -= 1
+        for key, cost, _ in self._costs(candidate):
             self._used[key] -= cost
         for constraint in self._constraints[selection]:
             self._values[constraint].pop()

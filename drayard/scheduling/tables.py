@@ -8,7 +8,7 @@ import msgspec
 
 from dra.kube import resources as api
 from drayard.scheduling.cluster import Cluster
-from drayard.scheduling.devices import Device, Usage, consumer_name
+from drayard.scheduling.devices import Device, Usage, consumer_name, node_of
 from drayard.scheduling.formatting import Amount, amount, format_amount, short_list
 from drayard.scheduling.requests import demands
 from drayard.scheduling.usage import Summary, in_order
@@ -27,6 +27,15 @@ class Row(NamedTuple):
 class Table(NamedTuple):
     headers: list[str]
     rows: list[Row]
+
+
+class Grid(NamedTuple):
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+Page = dict[str, str | Grid]
+"""Of `drayard describe`."""
 
 
 def of_summaries(summaries: Sequence[Summary], heading: str, *, wide: bool) -> Table:
@@ -58,15 +67,6 @@ def state(claim: api.ResourceClaim) -> str:
     if not claim.status.allocation:
         return "Pending"
     return "Reserved" if claim.status.reserved_for else "Allocated"
-
-
-def node_of(claim: api.ResourceClaim) -> str:
-    """Empty where its devices are not one node's."""
-    selector = claim.status.allocation and claim.status.allocation.node_selector
-    terms = selector.node_selector_terms if selector else ()
-    return ",".join(
-        name for term in terms for requirement in term.match_fields for name in requirement.values
-    )
 
 
 def asked(demand: api.Demand) -> str:

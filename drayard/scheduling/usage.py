@@ -11,13 +11,16 @@ from msgspec.structs import replace
 
 from cni import DRIVER as NETWORK_DRIVER
 from dra.device import device_name
-from dra.slices import NUMA_NODE, PCIE_ROOT
+from dra.slices import CORDONED, NUMA_NODE, PCIE_ROOT
+from drayard.scheduling import agents, unpublished
+from drayard.scheduling.classes import DRIVERS
 from drayard.scheduling.cluster import Cluster
 from drayard.scheduling.devices import Device, Holder, Usage
 from drayard.scheduling.formatting import Amount, short_list
 from drayard.scheduling.networks import Networks
 from drayard.scheduling.placement import format_taint
 from lvm import DRIVER as STORAGE_DRIVER
+from lvm.api import dataset
 from lvm.api.io_limits import IOPS, THROUGHPUT
 from lvm.api.logicalvolume import LogicalVolume
 
@@ -67,7 +70,21 @@ class Summary(Struct, frozen=True, rename="camel"):
 
 
 def devices(cluster: Cluster) -> list[Summary]:
-    return of(cluster.devices)
+    return with_agents(cluster, of([*cluster.devices, *unpublished.devices(cluster)]))
+
+
+def with_agents(cluster: Cluster, summaries: Iterable[Summary]) -> list[Summary]:
+    """Marks those that a node's agent should serve, and does not."""
+
+    def marked(summary: Summary) -> Summary:
+        is_ours = summary.node and summary.driver in ("", *DRIVERS)
+        if not is_ours or not agents.trouble(cluster, summary.node, summary.driver):
+            return summary
+        pod = cluster.agents_by_node.get(summary.node)
+        word = "AgentNotReady" if pod and not pod.outage() else "AgentDown"
+        return replace(summary, troubles=[word, *summary.troubles])
+
+    return list(map(marked, summaries))
 
 
 def networks(cluster: Cluster) -> list[Summary]:
@@ -81,7 +98,7 @@ def networks(cluster: Cluster) -> list[Summary]:
         troubles = [] if name in known.unready else ["NotPublished"]
         kind = ("network", NETWORK_DRIVER, "")
         summaries.append(Summary(f"cluster/{name}", "", name, *kind, {}, shares[name], troubles))
-    return [_with_status(summary, known) for summary in summaries]
+    return with_agents(cluster, (_with_status(summary, known) for summary in summaries))
 
 
 def _with_status(summary: Summary, known: Networks) -> Summary:
@@ -104,11 +121,12 @@ def _shares_by_network(cluster: Cluster) -> dict[str, list[Share]]:
 def volumes(cluster: Cluster) -> list[Summary]:
     """A slice's size leaves out the PersistentVolumes, so they are added to total and use alike."""
     persistent = defaultdict(list)
-    for _, volume in sorted(cluster.volumes.items()):
-        if volume.actual and volume.status.phase not in ("Lost", "Removed"):
-            persistent[volume.spec.node_name, volume.device_class].append(_persistent(volume))
+    for volume in unpublished.stored(cluster):
+        persistent[volume.spec.node_name, volume.device_class].append(_persistent(volume))
     summaries = []
-    for summary in of(device for device in cluster.devices if device.driver == STORAGE_DRIVER):
+    for summary in devices(cluster):
+        if summary.driver != STORAGE_DRIVER or summary.type == dataset.DEVICE_TYPE:
+            continue
         if (shares := persistent.get((summary.node, summary.label))) and "size" in summary.usage:
             size, more = summary.usage["size"], sum(share.amounts["size"] for share in shares)
             usage = summary.usage | {
@@ -122,7 +140,9 @@ def volumes(cluster: Cluster) -> list[Summary]:
 def _persistent(volume: LogicalVolume) -> Share:
     """A snapshot has the PVC that it was taken of."""
     name, claim, is_snapshot = volume.metadata.name, volume.spec.claim, volume.spec.snapshot
-    if claim:
+    if copy_of := volume.spec.dataset:
+        holder = f"dataset:{copy_of.namespace}/{copy_of.name}"
+    elif claim:
         holder = f"{'snapshot-of' if is_snapshot else 'pvc'}:{claim.namespace}/{claim.name}"
     else:
         holder = f"{'snapshot' if is_snapshot else 'pv'}:{name}"
@@ -132,15 +152,17 @@ def _persistent(volume: LogicalVolume) -> Share:
 
 def nodes(cluster: Cluster) -> list[Summary]:
     """One entry for each type of device on each node, and one for a node that has none."""
-    summaries = []
+    summaries, stand_ins = [], defaultdict(list)
+    for device in unpublished.devices(cluster):
+        stand_ins[device.node].append(device)
     for node in cluster.node_names:
         kinds = defaultdict(list)
-        for device in cluster.devices_on(node):
+        for device in (*cluster.devices_on(node), *stand_ins[node]):
             kinds[device.driver, device.type].append(device)
         summaries += [_sum(node, str(len(alike)), alike) for _, alike in sorted(kinds.items())]
         if not kinds:
             summaries.append(Summary(node, node, "0", "", "", "", {}, [], []))
-    return summaries
+    return with_agents(cluster, summaries)
 
 
 def _one(device: Device) -> Summary:
@@ -163,8 +185,9 @@ def of(devices: Iterable[Device]) -> list[Summary]:
     """A pool of private ids, which may have thousands, is one entry."""
     summaries: list[Summary] = []
     listed = (device for device in devices if not device.is_reservation)
-    for pool, group in groupby(listed, lambda device: device.pool):
+    for _, group in groupby(listed, lambda device: (device.driver, device.pool.name)):
         members = list(group)
+        pool = members[0].pool
         if pool.driver == NETWORK_DRIVER and members[0].type in _IDS:
             ids = sorted(int(text) for device in members if (text := device.text("id")).isdecimal())
             summaries.append(_sum(pool.name, short_list(_ranges(ids), separator=","), members))
@@ -220,6 +243,8 @@ def shares_of(device: Device) -> list[Share]:
 def _usage(device: Device) -> dict[str, Usage]:
     if device.shared:
         return device.whole_usage
+    if not device.is_published and not device.holders:
+        return {}
     return {"devices": _HELD if device.holders else _FREE}
 
 
@@ -231,13 +256,18 @@ def _share(holder: Holder) -> Share:
         holder.result.request,
         amounts=holder.consumed,
         addresses=network.ips if network else (),
-        notes=("encrypted",) if holder.is_encrypted else (),
+        notes=("encrypted",) * holder.is_encrypted + ("vfio",) * holder.is_vfio,
     )
 
 
 def _troubles(device: Device) -> list[str]:
-    troubles = [format_taint(taint) for taint in device.spec.taints]
-    if device.pool.duplicate:
+    cordon = device.cordon
+    troubles = [format_taint(taint) for taint in device.taints if not cordon or taint != CORDONED]
+    if cordon:
+        troubles.insert(0, cordon.state[0].upper() + cordon.state[1:])
+    elif not device.is_published:
+        troubles.append("NotPublished")
+    if device.pool.invalid:
         troubles.append("InvalidPool")
     elif not device.pool.complete:
         troubles.append("IncompletePool")

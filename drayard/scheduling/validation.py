@@ -15,33 +15,20 @@ from dra.base.errors import Invalid
 from dra.base.schema import suggest
 from dra.claim import Allocation, Claim, Config
 from dra.kube import resources as api
-from drayard.scheduling.devices import RESERVED_CLASS, Device
+from drayard.scheduling.classes import DRIVERS, SHIPPED
+from drayard.scheduling.devices import Device
 from drayard.scheduling.formatting import amount, short_list
 from drayard.scheduling.requests import demands
 from drayard.scheduling.selectors import selector
 from gpu import DRIVER as GPU_DRIVER
 from gpu import parameters as gpu_parameters
 from lvm import DRIVER as STORAGE_DRIVER
-from lvm.api import io_limits
+from lvm.api import dataset, io_limits
 from lvm.api import parameters as lvm_parameters
 
 _MOST_COMBINATIONS = 64
 MOST_FREE_PAIRS = 4
 """With more, the scheduler takes seconds to try every order of them."""
-_OURS = (NETWORK_DRIVER, STORAGE_DRIVER, GPU_DRIVER)
-_SHIPPED_CLASSES = {
-    "cni.networking.x-k8s.io": (NETWORK_DRIVER, "nic"),
-    "movable-nic.drayard.io": (NETWORK_DRIVER, "nic"),
-    **{
-        f"{kind}.drayard.io": (NETWORK_DRIVER, kind)
-        for kind in ("sriov", "network", "vlan", "vxlan")
-    },
-    RESERVED_CLASS: (NETWORK_DRIVER, "network"),
-    "lvm.drayard.io": (STORAGE_DRIVER, "volume-group"),
-    "gpu.drayard.io": (GPU_DRIVER, "gpu"),
-    "gpu-partition.drayard.io": (GPU_DRIVER, "partition"),
-    "shared-gpu.drayard.io": (GPU_DRIVER, "shared-gpu"),
-}
 
 
 class Part(NamedTuple):
@@ -68,14 +55,14 @@ def claim_errors(
     """
     if found := list(_schema_errors(spec)):
         return found
-    options = _options(spec, classes or {}, devices)
-    for parts in _combinations(options):
-        for driver in _OURS:
+    choices = options(spec, classes or {}, devices)
+    for parts in _combinations(choices):
+        for driver in DRIVERS:
             try:
                 _prepare(driver, spec, parts, network_config)
             except Invalid as error:
                 found.append(re.sub(r"\bclaim any/any[,:] ", "", str(error)))
-    found += _misaddressed(spec, [part for parts in options for part in parts])
+    found += _misaddressed(spec, [part for parts in choices for part in parts])
     return list(dict.fromkeys(found))
 
 
@@ -83,7 +70,7 @@ def interfaces(
     spec: api.ClaimSpec, classes: Mapping[str, api.DeviceClass], devices: Sequence[Device]
 ) -> Iterator[list[list[Part]]]:
     """For each choice of alternatives that is valid, the requests that make up each interface."""
-    for parts in _combinations(_options(spec, classes, devices)):
+    for parts in _combinations(options(spec, classes, devices)):
         by_name = {part.name: part for part in parts}
         with contextlib.suppress(Invalid):
             claim = _made_up_claim(NETWORK_DRIVER, spec, parts)
@@ -116,13 +103,13 @@ def claim_warnings(
     if others := short_list(
         config.opaque.driver
         for config in configs
-        if config.opaque and config.opaque.driver not in _OURS
+        if config.opaque and config.opaque.driver not in DRIVERS
     ):
         yield f"not checked: the parameters for {others}"
     unknown = [
         name for name, demand in asked.items() if not _part(name, demand, classes, devices).driver
     ]
-    if unknown and any(config.opaque and config.opaque.driver in _OURS for config in configs):
+    if unknown and any(config.opaque and config.opaque.driver in DRIVERS for config in configs):
         names = short_list(unknown)
         yield f"not checked: the parameters for request {names}, whose driver is unknown"
 
@@ -167,7 +154,7 @@ def _demand_errors(demand: api.Demand) -> Iterator[str]:
             yield f"the selector `{selector(entry.cel.expression)}`: {fault}"
 
 
-def _options(
+def options(
     spec: api.ClaimSpec, classes: Mapping[str, api.DeviceClass], devices: Sequence[Device]
 ) -> list[list[Part]]:
     return [
@@ -176,8 +163,8 @@ def _options(
     ]
 
 
-def _combinations(options: list[list[Part]]) -> Iterator[Sequence[Part]]:
-    return itertools.islice(itertools.product(*options), _MOST_COMBINATIONS)
+def _combinations(choices: list[list[Part]]) -> Iterator[Sequence[Part]]:
+    return itertools.islice(itertools.product(*choices), _MOST_COMBINATIONS)
 
 
 def _part(
@@ -194,7 +181,7 @@ def _part(
         (device.driver, "network" if device.is_reservation else device.type) for device in chosen
     }
     driver, kind = (
-        kinds.pop() if len(kinds) == 1 else _SHIPPED_CLASSES.get(demand.device_class_name, ("", ""))
+        kinds.pop() if len(kinds) == 1 else SHIPPED.get(demand.device_class_name, ("", ""))
     )
     return Part(name, demand, driver, kind, chosen, spec.config)
 
@@ -256,6 +243,10 @@ def _prepare(
         raise Invalid(f"request {watchers[0]}: {driver} allows no adminAccess; drop it")
     elif driver == STORAGE_DRIVER:
         for allocation in allocations:
+            if allocation.type == dataset.DEVICE_TYPE:
+                lvm_parameters.dataset_path(
+                    claim.configs_for(allocation), request=allocation.request
+                )
             io_limits.check(io_limits.consumed(allocation.consumed), request=allocation.request)
         lvm_parameters.check_apart(
             lvm_parameters.resolve(

@@ -1,30 +1,30 @@
-"""The leader's informers on workloads and on their settings, and its writes to the workloads."""
+"""The leader's informers on workloads and on their settings."""
 
 import asyncio
 import functools
-import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from dra.base.tasks import Changes, Latest, Signal
 from dra.controller.feature import Context
-from dra.kube.errors import ApiError, Conflict, NotFound
+from dra.kube.errors import ApiError
 from dra.kube.informer import Informer
 from dra.kube.objects import CONFIG_MAPS, ConfigMap
-from drayard.addons.idle import metrics, settings, workloads
+from drayard.addons.idle import settings
 from drayard.addons.idle.autoscalers import Autoscalers
 from drayard.addons.idle.clock import Clock
 from drayard.addons.idle.settings import Settings
 from drayard.addons.idle.workloads import (
     ASLEEP,
+    HOLD,
     KINDS,
     MAX_MODEL_ID,
     MODEL_ID,
     Model,
-    Record,
     Workload,
 )
 
-log = logging.getLogger(__name__)
+Listener = Callable[[Workload | None, Workload | None], None]
 
 
 class WorkloadCache(Signal):
@@ -34,17 +34,28 @@ class WorkloadCache(Signal):
         super().__init__()
         self.context = context
         self.workloads: dict[tuple[str, str], Workload] = {}
-        """Those with either of our annotations, by `target`."""
+        """Those with any of our annotations, by `target`."""
         self.settings: Latest[Settings] = Latest()
         """Known once everything has been listed."""
         self.autoscalers: Autoscalers = {}
         self.clocks: dict[Model, Clock] = {}
         """A model's clock goes the moment that a variant comes, goes, or changes pods or names."""
+        self.draining: set[Model] = set()
+        """The held models that have been given notice of their scale-down."""
         self._switch = switch
+        self._listeners: list[Listener] = []
         self._kinds = {
             kind: Informer(context.kube, resource, on_change=functools.partial(self._changed, kind))
             for kind, resource in KINDS.items()
         }
+        informers = self._kinds.values()
+        self._by_namespace = [
+            informer.add_index(lambda workload: [workload.metadata.namespace])
+            for informer in informers
+        ]
+        self._holders = [informer.add_index(_held_places) for informer in informers]
+        for informer in informers:
+            informer.add_handler(self._tell_listeners)
         self._config_maps = [
             Informer(
                 context.kube,
@@ -58,6 +69,27 @@ class WorkloadCache(Signal):
     @property
     def stale(self) -> ApiError | None:
         return next((informer.error for informer in self._informers() if informer.error), None)
+
+    def in_namespace(self, namespace: str) -> list[Workload]:
+        """All workloads, annotated or not."""
+        return [workload for index in self._by_namespace for workload in index[namespace]]
+
+    def holders(self, place: str) -> list[Workload]:
+        """The workloads that hold the Service with this key, or any Service in this namespace."""
+        return [workload for index in self._holders for workload in index[place]]
+
+    def note(self, workload: Workload) -> None:
+        """The answer to a write of ours, which the watch has yet to bring."""
+        self._kinds[workload.kind].note(workload)
+
+    @contextmanager
+    def telling(self, listener: Listener) -> Iterator[None]:
+        """Call `listener(old, new)` at each change of any workload."""
+        self._listeners.append(listener)
+        try:
+            yield
+        finally:
+            self._listeners.remove(listener)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -91,40 +123,6 @@ class WorkloadCache(Signal):
                     workload.aliases_error,
                 )
 
-    async def put_to_sleep(self, workload: Workload, record: Record, *, why: str) -> None:
-        if await self._scale(workload, 0, record):
-            metrics.SCALINGS.labels("sleep").inc()
-            await self._tell(workload, "ScaledToZero", f"from {record.replicas} to 0: {why}")
-
-    async def wake(self, workload: Workload, record: Record, *, why: str) -> None:
-        if await self._scale(workload, record.replicas, None):
-            metrics.SCALINGS.labels("wake").inc()
-            await self._tell(workload, "Woken", f"from 0 to {record.replicas}: {why}")
-
-    async def drop_record(self, workload: Workload) -> None:
-        await self._scale(workload, workload.spec.replicas, None)
-
-    async def _scale(self, workload: Workload, replicas: int, record: Record | None) -> bool:
-        try:
-            scaled = await workloads.scale(self.context.kube, workload, replicas, record)
-        except (Conflict, NotFound):
-            return False  # the watch brings what changed, and that is decided afresh
-        except ApiError as error:
-            metrics.ERRORS.labels("scale").inc()
-            message = f"cannot scale to {replicas}: {error}"
-            await self.context.events.send(
-                workload.resource, workload.metadata, "ScalingFailed", message
-            )
-            return False
-        self._kinds[workload.kind].note(scaled)
-        return True
-
-    async def _tell(self, workload: Workload, reason: str, change: str) -> None:
-        log.info("scaled %s in %s %s", workload, workload.metadata.namespace, change)
-        await self.context.events.send(
-            workload.resource, workload.metadata, reason, f"scaled {change}", warning=False
-        )
-
     def _informers(self) -> Iterator[Informer[Workload] | Informer[ConfigMap]]:
         yield from self._kinds.values()
         yield from self._config_maps
@@ -132,15 +130,25 @@ class WorkloadCache(Signal):
     def _changed(self, kind: str, key: str) -> None:
         before = self.workloads.pop((kind, key), None)
         after = self._kinds[kind].items.get(key)
-        if after and after.metadata.annotations.keys() & {MODEL_ID, ASLEEP}:
+        if after and after.metadata.annotations.keys() & {MODEL_ID, ASLEEP, HOLD}:
             self.workloads[kind, key] = after
         elif before is None:
             return
-        if _shape(before) != _shape(after):
+        called_off = before and after and ASLEEP in before.metadata.annotations and not after.record
+        if called_off or _shape(before) != _shape(after):
             for workload in (before, after):
                 if workload and workload.model:
                     self.clocks.pop(workload.model, None)
+                    self.draining.discard(workload.model)
         self.fire()
+
+    def _tell_listeners(self, _: str, old: Workload | None, new: Workload | None) -> None:
+        for listener in self._listeners:
+            listener(old, new)
+
+
+def _held_places(workload: Workload) -> list[str]:
+    return [workload.metadata.namespace, *workload.held_keys] if workload.held_services else []
 
 
 def _shape(workload: Workload | None) -> object:
@@ -148,6 +156,7 @@ def _shape(workload: Workload | None) -> object:
         workload.metadata.uid,
         workload.model,
         workload.aliases,
+        workload.held_services,
         workload.spec.replicas,
         workload.ready,
     )

@@ -8,11 +8,12 @@ from datetime import UTC, datetime
 from dra.base import schema
 from dra.base.errors import Invalid, Problem
 from dra.kube.client import Kube
-from dra.kube.errors import Conflict, Forbidden
+from dra.kube.errors import Conflict, Forbidden, NotFound
 from dra.kube.events import Events
 from dra.kube.objects import CONFIG_MAPS
 from drayard.addons.idle import decision, report, settings, status, workloads
 from drayard.addons.idle.autoscalers import list_autoscalers
+from drayard.addons.idle.hold import withdrawal
 from drayard.addons.idle.status import ModelStatus
 from drayard.addons.idle.workloads import KINDS, MODEL_ID, Model, Workload, list_workloads
 
@@ -70,6 +71,31 @@ async def read_statuses(
         if not namespace or item.namespace in ("", namespace)
     ]
     return items, remarks
+
+
+async def keep_awake(kube: Kube, namespace: str) -> None:
+    """See to it that an uninstall which follows finds no held model on its way to sleep."""
+    for workload in await list_workloads(kube, namespace):
+        if workload.held_services:
+            with contextlib.suppress(NotFound):
+                await _restart_period(kube, workload)
+    # A running controller does this too, so it is no loss if the caller may not.
+    with contextlib.suppress(Forbidden):
+        for found in await withdrawal.list_withdrawn(kube, namespace):
+            with contextlib.suppress(NotFound):
+                await withdrawal.put_back(kube, found)
+
+
+async def _restart_period(kube: Kube, workload: Workload) -> None:
+    name, namespace = workload.metadata.name, workload.metadata.namespace
+    for _ in range(_ATTEMPTS):
+        if not (workload.model and workload.spec.replicas):
+            return
+        try:
+            await workloads.restart_period(kube, workload)
+            return
+        except Conflict:
+            workload = await kube.get(workload.resource, name, namespace=namespace)
 
 
 async def find_to_wake(

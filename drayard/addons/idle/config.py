@@ -69,7 +69,12 @@ class IdleConfig(Section, frozen=True):
     """The time between activity polls. Each is one request for each model that is awake."""
     wake_interval: Duration = Duration(500 * MILLISECOND)
     """The time between wake polls. Each is one request for each 50 models that sleep."""
+    drain_period: Duration = Duration(5 * SECOND)
+    """How long a held model's Service must lead to the proxy before its pods are stopped. Let it
+    cover kube-proxy's delay and a scrape. It is rounded up to a whole `interval`."""
 
     def __post_init__(self) -> None:
         if min(self.interval, self.wake_interval) < _SHORTEST_INTERVAL:
             raise Invalid("interval and wake-interval must be 100ms or more")
+        if self.drain_period < SECOND:
+            raise Invalid("drain-period must be 1s or more")

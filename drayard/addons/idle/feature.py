@@ -3,16 +3,21 @@
 import asyncio
 import logging
 import os
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 import aiohttp
+from aiohttp import web
 
 from dra.base.tasks import Changes
+from dra.controller.admission import mutating
 from dra.controller.feature import Feature
 from dra.kube.errors import ApiError
 from drayard.addons.idle import metrics, report, settings, status
 from drayard.addons.idle.cache import WorkloadCache
 from drayard.addons.idle.config import IdleConfig
+from drayard.addons.idle.hold import webhook
+from drayard.addons.idle.hold.holds import Holds
 from drayard.addons.idle.prometheus import Prometheus
 from drayard.addons.idle.report import Observation, Report
 from drayard.addons.idle.sleeper import Sleeper
@@ -24,32 +29,38 @@ log = logging.getLogger(__name__)
 class ScaleToZero(Feature[IdleConfig]):
     config_type = IdleConfig
 
+    def routes(self) -> Sequence[web.RouteDef]:
+        return [web.post(webhook.ROUTE, mutating(webhook.keep_withdrawn))]
+
     async def reconcile(self) -> None:
         cache = WorkloadCache(self.context, switch=settings.read_switch(os.environ))
         async with aiohttp.ClientSession() as session, asyncio.TaskGroup() as tasks:
             tasks.create_task(cache.run(), name="idle-cache")
             await cache.settings.get()
-            scaler = None
+            holds = Holds(cache, session)
+            tasks.create_task(holds.run(), name="idle-holds")
+            loops = None
             async for _ in Changes(self.config):
-                if scaler:
-                    scaler.cancel()
-                    await asyncio.wait([scaler])
+                if loops:
+                    loops.cancel()
+                    await asyncio.wait([loops])
                 # What another query or another server said is no evidence now.
                 cache.clocks.clear()
-                scaler = tasks.create_task(_Scaler(cache, self.config.value, session).run())
+                loops = tasks.create_task(_Loops(cache, holds, self.config.value, session).run())
 
 
-class _Scaler:
-    """The work under one version of the config."""
+class _Loops:
+    """The sleeper and the waker, under one version of the config."""
 
     def __init__(
-        self, cache: WorkloadCache, config: IdleConfig, session: aiohttp.ClientSession
+        self, cache: WorkloadCache, holds: Holds, config: IdleConfig, session: aiohttp.ClientSession
     ) -> None:
         prometheus = Prometheus(session, config.prometheus) if config.prometheus else None
         self._cache = cache
+        self._holds = holds
         self._interval = config.interval.seconds
-        self._sleeper = Sleeper(cache, config, prometheus)
-        self._waker = Waker(cache, config, prometheus)
+        self._sleeper = Sleeper(cache, holds, config, prometheus)
+        self._waker = Waker(cache, holds, config, prometheus)
         self._report: Report | None = None
         self._unreported = False
 
@@ -59,6 +70,7 @@ class _Scaler:
                 tasks.create_task(self._waker.run(), name="idle-waker")
                 async for _ in Changes(self._cache.settings, every=self._interval):
                     await self._cache.warn_of_errors()
+                    await self._holds.warn_of_troubles()
                     await self._sweep()
 
     async def _sweep(self) -> None:

@@ -15,7 +15,9 @@ from drayard.addons.idle.clock import Clock
 from drayard.addons.idle.config import IdleConfig
 from drayard.addons.idle.decision import State, Verdict
 from drayard.addons.idle.duration import MILLISECOND, SECOND, format_duration
+from drayard.addons.idle.hold.holds import Holds
 from drayard.addons.idle.prometheus import NoAnswer, Prometheus
+from drayard.addons.idle.scaler import Scaler
 from drayard.addons.idle.workloads import Model, Record, Workload
 
 log = logging.getLogger(__name__)
@@ -26,12 +28,16 @@ _MODELS_AT_ONCE = 8
 
 class Sleeper:
     def __init__(
-        self, cache: WorkloadCache, config: IdleConfig, prometheus: Prometheus | None
+        self, cache: WorkloadCache, holds: Holds, config: IdleConfig, prometheus: Prometheus | None
     ) -> None:
         self._cache = cache
+        self._scaler = Scaler(cache)
+        self._holds = holds
         self._config = config
         self._prometheus = prometheus
         self._slots = asyncio.Semaphore(_MODELS_AT_ONCE)
+        self._due: set[Model] = set()
+        """The models that this sweep has found due to sleep."""
 
     async def sweep(self) -> dict[Model, Verdict]:
         """Look at every model once. Gives a verdict for each whose state is not evident."""
@@ -45,9 +51,12 @@ class Sleeper:
                 trouble = error
         if trouble:
             cache.clocks.clear()
+            cache.draining.clear()
             return dict.fromkeys(models, Verdict(State.UNKNOWN, str(trouble)))
+        self._due.clear()
         async with asyncio.TaskGroup() as tasks:
             looks = {model: tasks.create_task(self._look(model, models[model])) for model in models}
+        cache.draining &= self._due
         return {model: verdict for model, look in looks.items() if (verdict := look.result())}
 
     async def _look(self, model: Model, variants: Sequence[Workload]) -> Verdict | None:
@@ -55,6 +64,11 @@ class Sleeper:
         if decision.state_without_metrics(variants, cache.autoscalers):
             cache.clocks.pop(model, None)
             return None
+        # Under notice, a Service that is not diverted yet is only waited for.
+        trouble = self._holds.lasting_trouble if model in cache.draining else self._holds.trouble
+        if why := next(filter(None, map(trouble, variants)), ""):
+            cache.clocks.pop(model, None)
+            return Verdict(State.LEFT_ALONE, why)
         if self._prometheus is None:
             return Verdict(State.UNKNOWN, NO_PROMETHEUS)
         try:
@@ -102,15 +116,38 @@ class Sleeper:
                 cache.clocks.pop(model, None)
                 return Verdict(State.BUSY, "requests wait at the gateway", idle_seconds=0)
             if cache.clocks.get(model) is clock and cache.settings.value is settings:
-                await self._sleep(workloads, held, idle_seconds=idle / SECOND)
+                await self._sleep(model, workloads, held, idle_seconds=idle / SECOND)
         return Verdict(State.IDLE, doubt, round(idle / SECOND, 3))
 
     async def _sleep(
-        self, workloads: Sequence[Workload], held: Sequence[int], *, idle_seconds: float
+        self,
+        model: Model,
+        workloads: Sequence[Workload],
+        held: Sequence[int],
+        *,
+        idle_seconds: float,
     ) -> None:
         now = datetime.now(UTC)
         idle_since = now - timedelta(seconds=idle_seconds)
+        drained = all(map(self._is_drained, workloads))
+        self._due.add(model)
+        if not drained:
+            self._cache.draining.add(model)
         for workload, count in zip(workloads, held, strict=True):
             record = Record(1, workload.spec.replicas, count, now, idle_since)
-            why = f"no request for {format_duration(idle_seconds)}; GPUs freed: {count}"
-            await self._cache.put_to_sleep(workload, record, why=why)
+            if drained:
+                why = f"no request for {format_duration(idle_seconds)}; GPUs freed: {count}"
+                await self._scaler.put_to_sleep(workload, record, why=why)
+            elif not workload.record:
+                await self._scaler.give_notice(workload, record)
+
+    def _is_drained(self, workload: Workload) -> bool:
+        """A held workload gets notice, which diverts its Services, and is stopped at a later sweep.
+
+        A request in between goes to the proxy, which takes the notice off, or to a pod, where the
+        activity query sees it. The scale-down names the version that still had the notice.
+        """
+        if not workload.held_services:
+            return True
+        period = self._config.drain_period.seconds
+        return bool(workload.record) and self._holds.diverted_for(workload) >= period

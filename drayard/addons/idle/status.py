@@ -20,6 +20,7 @@ class WorkloadStatus(msgspec.Struct, frozen=True, rename="camel"):
     ready_replicas: int
     wakes_to: int | None
     left_alone: str | None
+    held_services: tuple[str, ...]
 
 
 class ModelStatus(msgspec.Struct, frozen=True, rename="camel"):
@@ -65,7 +66,8 @@ def statuses(
     items = []
     for model, variants in sorted(models.items()):
         verdict = decision.state_without_metrics(variants, autoscalers) or seen.get(model, unseen)
-        if verdict.state is State.ASLEEP:
+        is_held = any(workload.held_services for workload in variants)
+        if verdict.state is State.ASLEEP and not is_held:
             verdict = Verdict(State.ASLEEP, report.wake_trouble if report else unseen.reason)
         items.append(_status(model, variants, settings, autoscalers, verdict, now))
     return items
@@ -107,6 +109,7 @@ def _status(
                 ready_replicas=workload.status.ready_replicas,
                 wakes_to=workload.asleep.replicas if workload.asleep else None,
                 left_alone=decision.why_left_alone(workload, autoscalers) or None,
+                held_services=workload.held_services,
             )
             for workload in sorted(variants, key=str)
         ),

@@ -1,5 +1,6 @@
 """Deployments and StatefulSets, and the two changes that are ever made to them."""
 
+import contextlib
 import re
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,11 +10,13 @@ import msgspec
 from msgspec import field
 
 from dra.kube.client import Kube
+from dra.kube.errors import Conflict
 from dra.kube.objects import Metadata, Object, Requirement, Resource, Struct
 
 MODEL_ID = "drayard.io/model-id"
 ALIASES = "drayard.io/model-aliases"
 ASLEEP = "drayard.io/asleep"
+HOLD = "drayard.io/hold"
 MAX_MODEL_ID = 512
 MAX_ALIASES_TEXT = 16384
 
@@ -23,7 +26,11 @@ Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
 class Record(Struct, frozen=True):
-    """The value of the annotation ASLEEP, which is all the state that outlives the controller."""
+    """The value of the annotation ASLEEP, which is all the state that outlives the controller.
+
+    A held workload gets it while it still has its pods, as notice of the scale-down. Whoever
+    takes it off again has called that off.
+    """
 
     version: Literal[1]
     replicas: Annotated[int, msgspec.Meta(ge=1, lt=2**31)]
@@ -68,8 +75,30 @@ class _ClaimRetention(Struct, frozen=True):
     when_scaled: str = "Retain"
 
 
+class _Labelled(Struct, frozen=True):
+    labels: dict[str, str] = {}
+
+
+class _Lifecycle(Struct, frozen=True):
+    pre_stop: Struct | None = None
+
+
+class _Container(Struct, frozen=True):
+    lifecycle: _Lifecycle = _Lifecycle()
+
+
+class _PodSpec(Struct, frozen=True):
+    containers: tuple[_Container, ...] = ()
+
+
+class _Template(Struct, frozen=True):
+    metadata: _Labelled = _Labelled()
+    spec: _PodSpec = _PodSpec()
+
+
 class _Spec(Struct, frozen=True):
     replicas: int = 1
+    template: _Template = _Template()
     selector: LabelSelector = LabelSelector()
     persistent_volume_claim_retention_policy: _ClaimRetention = _ClaimRetention()
 
@@ -129,6 +158,21 @@ class Workload(Object, frozen=True):
         return f"the annotation {ALIASES} of {self} cannot be read; {cure}"
 
     @property
+    def held_services(self) -> tuple[str, ...]:
+        """The names of the Services whose requests are held while it sleeps."""
+        return tuple(sorted(set(self.metadata.annotations.get(HOLD, "").replace(",", " ").split())))
+
+    @property
+    def held_keys(self) -> list[str]:
+        return [f"{self.metadata.namespace}/{name}" for name in self.held_services]
+
+    @property
+    def has_pre_stop(self) -> bool:
+        """In each container, since the one that has it may be a sidecar of the server."""
+        containers = self.spec.template.spec.containers
+        return all(container.lifecycle.pre_stop is not None for container in containers)
+
+    @property
     def ready(self) -> bool:
         return self.spec.replicas == self.status.replicas == self.status.ready_replicas
 
@@ -182,11 +226,25 @@ async def scale(
     kube: Kube, workload: Workload, replicas: int, record: Record | None, *, dry_run: bool = False
 ) -> Workload:
     """Set the size and the record in one write. Raises Conflict if `workload` is out of date."""
+    text = msgspec.json.encode(record).decode() if record else None
+    return await _write(kube, workload, replicas, text, dry_run=dry_run)
+
+
+async def restart_period(kube: Kube, workload: Workload) -> None:
+    """Of a running workload. The controller does that whenever it sees the annotation go."""
+    blank = await _write(kube, workload, workload.spec.replicas, "")
+    with contextlib.suppress(Conflict):  # the controller takes off what it cannot read
+        await _write(kube, blank, blank.spec.replicas, None)
+
+
+async def _write(
+    kube: Kube, workload: Workload, replicas: int, record: str | None, *, dry_run: bool = False
+) -> Workload:
     metadata = workload.metadata
     patch = {
         "metadata": {
             "resourceVersion": metadata.resource_version,
-            "annotations": {ASLEEP: msgspec.json.encode(record).decode() if record else None},
+            "annotations": {ASLEEP: record},
         },
         "spec": {"replicas": replicas},
     }

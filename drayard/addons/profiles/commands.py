@@ -14,8 +14,8 @@ async def create(
     store: Store, namespace: str, name: str, flags: Mapping[str, Any], *, dry_run: bool
 ) -> Profile:
     written = _in_file(flags["filename"]) if flags["filename"] else {}
-    wanted = edits.with_flags(written, flags) | ({"name": name} if name else {})
     namespace = namespace or str(written.get("namespace") or store.namespace)
+    wanted = edits.with_flags(written, flags, namespace) | ({"name": name} if name else {})
     return await store.create(namespace, wanted | {"namespace": namespace}, dry_run=dry_run)
 
 
@@ -27,7 +27,7 @@ async def update(
     else:
         before = await store.source(namespace or store.namespace, name)
     namespace = namespace or str(before.get("namespace") or store.namespace)
-    name, wanted = name or str(before.get("name", "")), edits.with_flags(before, flags)
+    name, wanted = name or str(before.get("name", "")), edits.with_flags(before, flags, namespace)
     return await store.update(namespace, name, wanted, dry_run=dry_run)
 
 

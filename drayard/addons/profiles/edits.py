@@ -13,11 +13,11 @@ from drayard.addons.profiles.profile import PREFERRED, REQUIRED, Document, at, p
 from drayard.scheduling.claim_builder import claim_spec
 
 _TEXTS = ("description", "cpu", "cpu_limit", "memory", "memory_limit", "ephemeral_storage")
-_DEVICES = ("gpu", "nic", "volume")
+_DEVICES = ("gpu", "nic", "volume", "dataset")
 
 
-def with_flags(document: Document, flags: Mapping[str, Any]) -> Document:
-    """Each flag replaces its field, and an empty one clears it."""
+def with_flags(document: Document, flags: Mapping[str, Any], namespace: str) -> Document:
+    """Each flag replaces its field, and an empty one clears it. Datasets are in `namespace`."""
 
     def given(flag: str) -> list[str]:
         return [text for text in flags[flag] if text]
@@ -33,9 +33,8 @@ def with_flags(document: Document, flags: Mapping[str, Any]) -> Document:
     if flags["tolerate"]:
         changes["tolerations"] = [toleration(flag) for flag in given("tolerate")]
     if any(map(given, _DEVICES)) or flags["aligned"]:
-        spec = claim_spec(
-            **{flag: tuple(given(flag)) for flag in _DEVICES}, aligned=flags["aligned"]
-        )
+        wanted: Document = {flag: tuple(given(flag)) for flag in _DEVICES}
+        spec = claim_spec(**wanted, aligned=flags["aligned"], namespace=namespace)
         changes["devices"] = plain(spec.devices)
     elif any(flags[flag] for flag in _DEVICES):
         changes["devices"] = {}

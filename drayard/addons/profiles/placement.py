@@ -8,6 +8,7 @@ from drayard.addons.profiles.profile import PREFERRED, REQUIRED, NodeAffinity, P
 
 OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt")
 EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+_INT64 = 2**63 - 1
 
 
 def selector(field: Field) -> dict[str, str]:
@@ -47,7 +48,7 @@ def toleration(field: Field) -> Toleration:
         operator=operator.choice(("Equal", "Exists")),
         value=value.text(syntax.label_value),
         effect=effect.choice(EFFECTS),
-        toleration_seconds=None if seconds.value is None else seconds.whole_number(0, 2**31),
+        toleration_seconds=None if seconds.value in (None, "") else seconds.whole_number(0, _INT64),
     )
     if not read.key and read.operator != "Exists":
         key.refuse("is required, unless the operator is Exists, which then tolerates every taint")

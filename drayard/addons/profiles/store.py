@@ -1,6 +1,6 @@
 """Create, get, list, update and delete: the one implementation behind the CLI and both APIs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
@@ -57,6 +57,20 @@ class Store:
             )
         return profile
 
+    async def lacking_templates(self, namespace: str, profiles: Iterable[Profile]) -> set[str]:
+        """The keys of those that `for_pod` would refuse for their template, found by one list."""
+        if not (with_devices := [profile for profile in profiles if profile.devices]):
+            return set()
+        listed = await self._kube.list(objects.TEMPLATES, namespace=namespace)
+        templates = {template.metadata.key: template for template in listed}
+        return {
+            profile.key
+            for profile in with_devices
+            if not objects.is_current(
+                templates.get(f"{profile.namespace}/{profile.template_name}"), profile
+            )
+        }
+
     async def create(self, namespace: str, document: object, *, dry_run: bool = False) -> Profile:
         profile = await self._checked(document, namespace)
         if taken := await self._kube.find(CONFIG_MAPS, profile.name, namespace=namespace):
@@ -111,7 +125,7 @@ class Store:
     async def _checked(self, document: object, namespace: str, name: str = "") -> Profile:
         profile = validation.read(document, namespace=namespace, name=name).valid()
         errors = await second_tier.errors(self._kube, profile, self._remark)
-        if errors := errors or _refused_by_drivers(profile):
+        if errors := errors or device_errors(profile):
             raise InvalidProfile(profile.name, errors)
         return profile
 
@@ -157,13 +171,18 @@ class Store:
             await self._kube.create(objects.TEMPLATES, template)
 
 
-def _refused_by_drivers(profile: Profile) -> list[FieldError]:
-    """To the API server, a driver's parameters are opaque."""
+def device_errors(profile: Profile) -> list[FieldError]:
+    """What the drivers would refuse. To the API server, their parameters are opaque."""
     if not profile.devices:
         return []
     from drayard.scheduling.validation import claim_errors  # it imports all three drivers
 
-    return [FieldError("devices", text) for text in claim_errors(profile.claim())]
+    try:
+        claim = profile.claim()
+    except Invalid as error:
+        path, _, message = str(error).removeprefix("the profile: ").partition(": ")
+        return [FieldError(path, message)]
+    return [FieldError("devices", text) for text in claim_errors(claim)]
 
 
 def _orphaned(template: Object, owner: ConfigMap) -> bool:

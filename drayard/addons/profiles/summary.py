@@ -1,14 +1,20 @@
 """A profile's longer fields in a few words each, for a table's cells."""
 
+from collections.abc import Iterable
+
 from dra.kube.objects import Toleration
 from drayard.addons.profiles import terms
-from drayard.addons.profiles.profile import Profile, at
+from drayard.addons.profiles.profile import Document, Profile, at
 
 
 def devices(profile: Profile) -> list[str]:
     """`2 gpu.drayard.io`, `lvm.drayard.io size=10Gi`. It must bear with any error in them."""
+    return requests(profile.devices.get("requests", ()))
+
+
+def requests(listed: Iterable[Document]) -> list[str]:
     found = []
-    for request in profile.devices.get("requests", ()):
+    for request in listed:
         alternatives = request.get("firstAvailable")
         demands = alternatives if isinstance(alternatives, list) else [request.get("exactly")]
         found.append(" or ".join(map(_demand, demands)))

@@ -1,34 +1,44 @@
-// The frame: which page is open, and whether what it shows is current.
+// The frame: which page is open.
 
-import { fill, h, refill } from "./dom.js";
+import { currentPath, rememberQuery } from "./address.js";
+import { fill, h } from "./dom.js";
 import { editProfile, newProfile } from "./pages/form.js";
+import { networksPage } from "./pages/networks.js";
 import { nodePage } from "./pages/node.js";
 import { nodesPage } from "./pages/nodes.js";
 import { pendingPage } from "./pages/pending.js";
 import { profilePage } from "./pages/profile.js";
 import { profilesPage } from "./pages/profiles.js";
-import { changes, takeToken } from "./server.js";
-import { empty, notice } from "./widgets.js";
+import { quotasPage } from "./pages/quotas.js";
+import { storagePage } from "./pages/storage.js";
+import { follow, report } from "./pulse.js";
+import { takeToken } from "./server.js";
+import { empty } from "./widgets.js";
 
-// A page takes the status and the names in its address, and gives {title, content, refresh?}.
+// A page takes the status and the names in its address, and gives {title, content, refresh?, isChanged?}.
 const ROUTES = [
   [/^$/, "nodes", nodesPage],
   [/^nodes\/([^/]+)$/, "nodes", nodePage],
   [/^pools$/, "nodes", nodePage],
+  [/^networks$/, "networks", networksPage],
+  [/^storage$/, "storage", storagePage],
+  [/^quotas$/, "quotas", quotasPage],
   [/^pending$/, "pending", pendingPage],
   [/^profiles$/, "profiles", profilesPage],
   [/^profiles\/new$/, "profiles", newProfile],
   [/^profiles\/([^/]+)\/([^/]+)$/, "profiles", profilePage],
   [/^profiles\/([^/]+)\/([^/]+)\/edit$/, "profiles", editProfile],
 ];
-const RETRY_MS = 2000;
 
 const main = document.querySelector("main");
-let status, page, connection;
+let status, page;
+// Entries of the history are numbered, so that a move which the user takes back can be undone.
+let position = history.state ?? 0;
 
 function open() {
-  const address = location.hash.replace(/^#\/?/, "");
+  const address = currentPath();
   const [pattern, section, build] = ROUTES.find(([route]) => route.test(address)) ?? ROUTES[0];
+  rememberQuery();
   page = build(status, ...(address.match(pattern) ?? []).slice(1).map(unescaped));
   document.title = `${page.title} · Drayard`;
   fill(main, page.content);
@@ -45,19 +55,8 @@ function unescaped(name) {
   }
 }
 
-function report(state, notices) {
-  const pulse = document.querySelector("#pulse");
-  const holder = document.querySelector("#notices");
-  if (pulse.textContent !== state) fill(pulse, state);
-  pulse.className = state.toLowerCase();
-  // A screen reader would repeat them at each refill.
-  if (holder.textContent !== notices.map((shown) => shown.textContent).join("")) refill(holder, notices);
-}
-
-function show(next) {
+function onStatus(next) {
   status = next;
-  const stale = status.stale ? [notice("bad", `This may be out of date: ${status.stale}`)] : [];
-  report(status.stale ? "Stale" : "Live", [...stale, ...status.remarks.map((text) => notice("warn", text))]);
   const count = document.querySelector("#pending");
   count.hidden = !status.pending;
   fill(count, status.pending);
@@ -65,36 +64,34 @@ function show(next) {
   else open();
 }
 
-function lock() {
+function onLocked() {
+  if (page?.isChanged?.()) return;
   page = undefined;
-  report("Locked", []);
   fill(main, empty("This page needs the token of this run", "Open the address that ", h("code", {}, "drayard console"), " printed."));
+  report();
 }
 
-async function follow() {
-  connection?.abort();
-  const { signal } = (connection = new AbortController());
-  while (!signal.aborted) {
-    try {
-      for await (const next of changes(signal)) show(next);
-    } catch (error) {
-      if (error.status === 401) return lock();
-    }
-    if (signal.aborted) return;
-    report("Offline", [notice("bad", "The console has stopped answering, so this may be out of date.")]);
-    await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+addEventListener("hashchange", ({ oldURL }) => {
+  if (history.state === position) return; // A move has been undone.
+  const next = history.state ?? position + 1;
+  history.replaceState(next, "");
+  const isChanged = page?.isChanged?.();
+  if (takeToken(isChanged ? oldURL : "#/")) {
+    position = next;
+    if (!isChanged) page = undefined;
+    return follow();
   }
-}
-
-addEventListener("hashchange", () => {
-  if (takeToken()) page = undefined;
+  if (isChanged && !confirm("Leave this form? Your changes have not been saved.")) return history.go(position - next);
+  position = next;
   if (!page) return follow();
   open();
+  report();
   main.focus({ preventScroll: true });
   scrollTo(0, 0);
 });
-// A browser allows six connections to a host, so a tab that nobody sees gives its own up.
-document.addEventListener("visibilitychange", () => (document.hidden ? connection.abort() : follow()));
+// A link to the address that is already open replaces its entry, which loses its number.
+addEventListener("click", () => history.state ?? history.replaceState(position, ""), { capture: true });
+addEventListener("beforeunload", (event) => page?.isChanged?.() && event.preventDefault());
 document.addEventListener("keydown", (event) => {
   const filter = main.querySelector("input[type=search]");
   if (event.key !== "/" || !filter || event.target.matches("input, textarea")) return;
@@ -103,5 +100,6 @@ document.addEventListener("keydown", (event) => {
 });
 document.querySelector("#skip").addEventListener("click", () => main.focus());
 
+history.replaceState(position, "");
 takeToken();
-follow();
+follow({ onStatus, onLocked });

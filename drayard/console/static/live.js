@@ -1,29 +1,47 @@
 // A part of a page that shows one answer of the server's, and follows it.
 
-import { h, refill } from "./dom.js";
+import { query, setQuery } from "./address.js";
+import { h, path, refill } from "./dom.js";
+import { report } from "./pulse.js";
 import { ask } from "./server.js";
-import { notice, sentence } from "./widgets.js";
+import { filter, heading, problem } from "./widgets.js";
+
+const LATE_MS = 8000;
 
 // `source` gives the path to ask. Changes in the cluster cause a request every `pace` ms at most.
 export function live(source, render, { pace = 0 } = {}) {
-  const element = h("div", { class: "stack" }, h("p", { class: "quiet" }, "Loading…"));
+  const element = h("div", { class: "stack view" }, h("p", { class: "quiet" }, "Loading…"));
   let answer, shown, askedAt, timer, isBusy, isDue;
 
   function redraw() {
     if (shown) refill(element, render(answer));
   }
 
+  function markLate(isLate) {
+    element.toggleAttribute("data-late", isLate && Boolean(shown));
+    report();
+  }
+
   async function load() {
+    const asked = source();
+    const patience = setTimeout(markLate, LATE_MS, true);
     try {
-      answer = await ask(source());
+      const next = await ask(asked);
+      if (asked !== source()) return; // The filter has changed, and another request is due.
       // The minute is part of it because pages show ages.
       const before = shown;
-      shown = JSON.stringify([answer, source(), new Date().getMinutes()]);
+      [answer, shown] = [next, JSON.stringify([next, asked, new Date().getMinutes()])];
       if (shown !== before) redraw();
+      markLate(false);
     } catch (error) {
-      if (error.status === 0 && shown) return; // The frame says so, and old facts beat none.
-      refill(element, notice("bad", sentence(error.message)));
-      shown = undefined;
+      // The frame says that they are old, and old facts beat none.
+      if (error.status !== 0 || !shown) {
+        refill(element, problem(error));
+        shown = undefined;
+      }
+      markLate(true);
+    } finally {
+      clearTimeout(patience);
     }
   }
 
@@ -31,7 +49,7 @@ export function live(source, render, { pace = 0 } = {}) {
     isDue = true;
     if (isBusy) return;
     isBusy = true;
-    while (isDue) {
+    while (isDue && element.isConnected) {
       isDue = false;
       askedAt = performance.now();
       await load();
@@ -41,9 +59,20 @@ export function live(source, render, { pace = 0 } = {}) {
 
   function refresh() {
     clearTimeout(timer);
-    timer = setTimeout(() => element.isConnected && reload(), askedAt + pace - performance.now());
+    timer = setTimeout(reload, askedAt + pace - performance.now());
   }
 
-  reload();
+  queueMicrotask(reload);
   return { element, redraw, reload, refresh };
+}
+
+// A page that is one list, which the server filters. `render` also gets the filter's text, and the view.
+export function listPage({ title, under, label, source, pace = 1000 }, render) {
+  const search = filter(label, "filter", () => {
+    setQuery("limit", undefined);
+    view.reload();
+  });
+  const asked = () => source + path`?filter=${search.value.trim()}&limit=${query().get("limit") ?? ""}`;
+  const view = live(asked, (answer) => render(answer, search.value.trim(), view), { pace });
+  return { title, content: [heading(title, { under }, search), view.element], refresh: view.refresh };
 }

@@ -1,23 +1,26 @@
 // Small parts that more than one page has.
 
+import { query, setQuery } from "./address.js";
 import { h } from "./dom.js";
 
-export function heading(title, { under, crumb, chips } = {}, ...actions) {
+const MOST_HOLDERS = 6;
+
+export function heading(text, { under, crumb, chips } = {}, ...actions) {
   return h("div", { class: "heading" },
     h("div", {},
       crumb && h("a", { class: "crumb", href: crumb.href, "data-key": "crumb" }, crumb.text),
-      h("div", { class: "row" }, h("h1", {}, title), chips),
+      h("div", { class: "row" }, title("h1", text), chips),
       under && h("p", { class: "quiet" }, under)),
     h("div", { class: "row" }, actions));
 }
 
-export function panel(title, ...content) {
-  return h("section", { class: "card stack" }, h("h2", {}, title), content);
+export function panel(name, ...content) {
+  return h("section", { class: "card stack" }, h("h2", {}, name), content);
 }
 
 // A panel that folds.
-export function drawer(title, content, { open = false } = {}) {
-  return h("details", { class: "card drawer", "data-key": title, open }, h("summary", {}, h("h2", {}, title)), content);
+export function drawer(name, content, { open = false } = {}) {
+  return h("details", { class: "card drawer", "data-key": name, open }, h("summary", {}, h("h2", {}, name)), content);
 }
 
 export function chip(tone, text) {
@@ -28,29 +31,58 @@ export function notice(tone, ...content) {
   return h("div", { class: `notice ${tone}` }, content);
 }
 
-export function empty(title, ...text) {
-  return h("div", { class: "empty" }, h("h2", {}, title), h("p", { class: "quiet" }, text));
+export function empty(name, ...text) {
+  return h("div", { class: "empty" }, h("h2", {}, name), h("p", { class: "quiet" }, text));
 }
 
-export function filter(label, oninput) {
-  return h("input", { type: "search", placeholder: label, "aria-label": label, oninput });
+export function problem(error) {
+  return notice("bad", prose(sentence(error.message)));
 }
 
-export function bar({ title, family, fraction, used, total }) {
-  return h("div", {
-    class: `bar ${family}`,
-    role: "meter",
-    "aria-label": title,
-    "aria-valuenow": Math.round(fraction * 100),
-    "aria-valuetext": `${used} of ${total} taken`,
-  }, fraction > 0 && h("span", { "--fraction": fraction }));
+// What is typed into it is kept in the address, under `name`.
+export function filter(label, name, onchange) {
+  function oninput({ target }) {
+    setQuery(name, target.value || undefined);
+    onchange();
+  }
+  return h("input", { type: "search", value: query().get(name), placeholder: label, "aria-label": label, oninput });
 }
 
-export function gauge(usage) {
-  return h("div", { class: "gauge" },
-    h("span", {}, usage.title),
-    h("span", { class: "amount" }, h("b", {}, usage.used), ` of ${usage.total}`),
-    bar(usage));
+// A name that may be long. It wraps after a separator, and never inside a word.
+export function title(tag, text, wrap = (parts) => parts) {
+  const parts = text.split(/(?<=[/._])/).map((part, index) => [index > 0 && h("wbr", {}), part]);
+  return h(tag, { class: "title", title: text }, wrap(parts));
+}
+
+// Who holds a device. All but the first few are folded away.
+export function holders(all, key, count = all.length) {
+  const list = (some) => h("ul", { class: "holders", "aria-label": "Held by" },
+    some.map(({ name, claim, amount, note }) =>
+      h("li", { title: claim ? `claim ${claim}` : amount === "reserved" && "Kept for this pod, which is not running" },
+        h("span", {}, name, note && h("span", { class: "quiet" }, ` ${note}`)),
+        h("span", { class: "amount" }, amount))));
+  return [
+    all.length > 0 && list(all.slice(0, MOST_HOLDERS)),
+    all.length > MOST_HOLDERS &&
+      h("details", { "data-key": `${key} holders` },
+        h("summary", { class: "quiet small" }, `and ${count - MOST_HOLDERS} more`),
+        list(all.slice(MOST_HOLDERS)),
+        rest(all.length, count)),
+  ];
+}
+
+export function rest(shown, matching) {
+  return matching > shown && h("p", { class: "quiet small" }, `These are ${shown} of ${matching}. Filter to find the others.`);
+}
+
+export function reason({ text, fix }) {
+  return h("div", {}, h("p", {}, prose(text)), fix && h("p", { class: "fix" }, prose(fix)));
+}
+
+export function age(since) {
+  const minutes = Math.floor((Date.now() - Date.parse(since)) / 60_000);
+  const [size, unit] = minutes < 120 ? [1, "min"] : minutes < 2880 ? [60, "hours"] : [1440, "days"];
+  return h("time", { datetime: since, title: since }, minutes < 1 ? "under a minute" : `${Math.floor(minutes / size)} ${unit}`);
 }
 
 export function facts(pairs) {
@@ -67,7 +99,6 @@ export function table(columns, rows) {
 
 // What stands in the way, on each group of nodes.
 export function verdicts(all) {
-  const reason = ({ text, fix }) => h("div", {}, h("p", {}, text), fix && h("p", { class: "fix" }, fix));
   return all.length > 0 && h("dl", { class: "verdicts" }, all.map(({ subject, reasons }) =>
     h("div", {},
       h("dt", {}, subject),
@@ -85,8 +116,14 @@ export function room({ summary, nodes, obstacles, remarks }) {
     h("p", { class: "lead" }, sentence(summary)),
     nodes.length > 0 && h("ul", { class: "room" }, nodes.map(node)),
     verdicts(obstacles),
-    remarks.map((text) => h("p", { class: "quiet small" }, sentence(text))),
+    remarks.map((text) => h("p", { class: "quiet small" }, prose(sentence(text)))),
   ];
+}
+
+// The server's messages put commands in backquotes.
+export function prose(text) {
+  const pieces = text.split("`");
+  return pieces.length % 2 ? pieces.map((piece, index) => (index % 2 ? h("code", {}, piece) : piece)) : text;
 }
 
 export function sentence(text) {

@@ -10,6 +10,7 @@ import pytest
 
 from lab.programs import wait_for
 
+WIDE = {"width": 1280, "height": 720}
 OFFLINE = [
     "--disable-gpu",
     "--disable-quic",
@@ -60,16 +61,30 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
 
 
-@pytest.fixture
-def page(browser, console):
-    """The first page. A script's error fails the test, and so does a request to anywhere else."""
-    with browser.new_context(base_url=console.http) as context:
+@pytest.fixture(scope="module")
+def tab(browser, console):
+    """A module's tests share one, since a new one costs more than most of them."""
+    with browser.new_context(base_url=console.http, viewport=WIDE) as context:
         context.set_default_timeout(120_000)
-        page, faults, requests = context.new_page(), [], []
+        page, faults = context.new_page(), []
+        ours = f"{console.http}/"
         page.on("pageerror", lambda error: faults.append(error.stack))
         page.on("console", lambda said: "Policy" in said.text and faults.append(said.text))
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(console.page)
-        yield page
+        page.on("request", lambda sent: sent.url.startswith(ours) or faults.append(sent.url))
+        yield page, faults
+
+
+@pytest.fixture
+def page(tab, console):
+    """The first page. A script's error fails the test, and so does a request to anywhere else."""
+    from playwright.sync_api import expect
+
+    page, faults = tab
+    faults.clear()
+    page.goto(console.page if page.url == "about:blank" else "/#/")
+    expect(page.get_by_label("Filter nodes")).to_have_value("")
+    yield page
+    page.set_viewport_size(WIDE)
+    if page.locator("main form").count():  # it would ask before it let the next test leave
+        page.goto("about:blank")
     assert not faults
-    assert all(url.startswith(f"{console.http}/") for url in requests)

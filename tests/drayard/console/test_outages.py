@@ -1,6 +1,7 @@
 """The page when the user may see little, the API server is away, or the console has ended."""
 
 import json
+import re
 import select
 import socket
 import socketserver
@@ -15,15 +16,16 @@ from tests.drayard.scheduling.running import failure
 
 
 class Relay(socketserver.ThreadingTCPServer):
-    """The way to the lab's API server, which can be cut for one console alone."""
+    """The way to the lab's API server, which can be cut or frozen for one console alone."""
 
     daemon_threads = True
-    is_cut = False
+    is_cut = is_frozen = False
 
     def finish_request(self, request, client_address):
         with socket.create_connection((layout.CONTROL_ADDRESS, 443)) as upstream, suppress(OSError):
             while not self.is_cut:
-                for ready in select.select([request, upstream], [], [], 0.3)[0]:
+                sockets = [] if self.is_frozen else [request, upstream]
+                for ready in select.select(sockets, [], [], 0.3)[0]:
                     if not (data := ready.recv(65536)):
                         return
                     (upstream if ready is request else request).sendall(data)
@@ -69,10 +71,16 @@ def test_the_page_says_when_it_is_partial_stale_or_offline(
         with running_console("--kubeconfig", kubeconfig) as console:
             page.goto(console.page)
             expect(notices).to_contain_text("you may not list resourceclaims")
-            relay.is_cut = True
-            expect(pulse).to_have_text("Stale")
-            expect(notices).to_contain_text("cannot reach the API server")
-            relay.is_cut = False
-            expect(pulse).to_have_text("Live")
+            for fault, cause in {
+                "is_frozen": "did not answer in time",
+                "is_cut": "closed the connection|reset by peer",
+            }.items():
+                setattr(relay, fault, True)
+                expect(pulse).to_have_text("Stale")
+                expect(notices).to_contain_text(
+                    re.compile(f"cannot reach the API server.*({cause})")
+                )
+                setattr(relay, fault, False)
+                expect(pulse).to_have_text("Live")
         expect(pulse).to_have_text("Offline")
         expect(page.get_by_role("article").first).to_be_visible()

@@ -1,4 +1,5 @@
 import asyncio
+import sys
 
 import pytest
 from prometheus_client import REGISTRY
@@ -7,6 +8,7 @@ import cni
 from agent import reloading
 from dra.controller.feature import Context
 from drayard.controller.agent_config import AgentConfig
+from lab.programs import run
 from lvm.controller.driver_name import domain_of
 from tests.dra.rig import until
 
@@ -59,3 +61,12 @@ async def test_the_metrics_stay_those_of_the_controllers_own_file(follow, caplog
     path.write_text("{typo: 1}")
     await until(lambda: "typo" in caplog.text)
     assert samples() == before
+
+
+def test_the_controller_reads_it_without_importing_a_driver_or_grpc():
+    code = (
+        "import sys; from drayard.controller import process, registry;"
+        "registry.choose(list(registry.FEATURES), ()); print(*sys.modules)"
+    )
+    imported = set(run(sys.executable, "-c", code).split())
+    assert imported & {"agent.config", "dra.driver", "grpc"} == {"agent.config"}

@@ -1,11 +1,11 @@
 import json
-import subprocess
-import sys
 
 import pytest
 
 from lab.agents import Agent
 from lab.programs import wait_for
+from tests.drayard.scheduling import objects
+from tests.drayard.scheduling.running import drayard
 
 
 def by_check(result):
@@ -39,12 +39,12 @@ def test_each_failure_comes_with_its_cure_and_the_status_is_1(node1):
     assert "3 failed" in result.stderr
 
 
-def test_away_from_a_node_it_checks_the_cluster_alone(kube, tmp_path):
-    command = [sys.executable, "-m", "drayard", "doctor", "-o", "json", "--node-name=laptop"]
-    found = by_check(
-        subprocess.run([*command, f"--kubelet-dir={tmp_path}/none"], capture_output=True)
-    )
-    assert found["node"]["status"] == "skipped"
+@pytest.mark.parametrize("flag", ["--drivers=gpu", "--node-name=laptop", "--node-name={}"])
+def test_a_workstation_checks_the_cluster_alone_even_if_a_node_has_its_name(ns, flag):
+    ns.apply(objects.node(ns.name))
+    items = json.loads(drayard(f"doctor -o json {flag.format(ns.name)}", code=None))["items"]
+    found = {item["check"]: item for item in items}
+    assert [item["status"] for item in items if item["scope"] == "node"] == ["skipped"]
     assert found["permissions"]["status"] == "ok"
     assert "system:serviceaccount:drayard:drayard-agent" in found["permissions"]["detail"]
     assert "of 2 replicas are ready" in found["controller"]["detail"]

@@ -1,4 +1,6 @@
 import json
+import socket
+import subprocess
 
 import pytest
 import yaml
@@ -8,6 +10,7 @@ from dra.base.errors import Invalid
 from dra.device import Device, Inventory, Topology, Withheld
 from drayard.cli.inspect import command
 from drayard.inspection import tree
+from tests.drayard.scheduling.running import PROGRAM
 from tests.recordings import RECORDINGS, recording
 
 
@@ -35,6 +38,19 @@ def test_yaml_is_a_list_of_the_slices_of_the_named_node():
         (resource_slice["kind"], resource_slice["spec"]["nodeName"])
         for resource_slice in found["items"]
     ] == [("ResourceSlice", "a")]
+
+
+@pytest.mark.parametrize("name", ["-", "/dev/stdin"])
+def test_the_config_is_read_from_standard_input_where_no_file_leads_to_that(name):
+    """A socket cannot be opened through /dev/stdin, as in a pod whose host has no such link."""
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        ours.sendall(b"nicz: []")
+        ours.shutdown(socket.SHUT_WR)
+        line = [*PROGRAM, "inspect", "--config", name]
+        result = subprocess.run(line, stdin=theirs, capture_output=True, text=True)
+    assert result.stderr.startswith("error: stdin: ")
+    assert "did you mean 'nics'" in result.stderr
 
 
 def test_a_folder_that_is_no_recording_is_refused(tmp_path):

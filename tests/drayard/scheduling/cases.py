@@ -4,6 +4,7 @@ import random
 import re
 from dataclasses import dataclass, field
 
+from drayard.scheduling.extended import IMPLICIT
 from tests.drayard.scheduling import objects
 from tests.drayard.scheduling.objects import ROOT
 
@@ -83,8 +84,9 @@ def could_crash(case, run):
     neither the generator nor the code under test.
     """
     slices = [obj["spec"] for obj in case.inventory if obj["kind"] == "ResourceSlice"]
-    resources = case.pod["spec"]["containers"][0]["resources"]["requests"]
-    demands = [objects.demand(f"{run}-gpu", count=int(resources.get(f"{run}.example.com/gpu", 0)))]
+    containers = [*case.pod["spec"]["containers"], *case.pod["spec"].get("initContainers", ())]
+    counts = (each["resources"]["requests"].get(f"{run}.example.com/gpu", 0) for each in containers)
+    demands = [objects.demand(f"{run}-gpu", count=int(count)) for count in counts]
     for obj in case.inventory:
         for request in obj["spec"]["devices"]["requests"] if obj["kind"] == "ResourceClaim" else ():
             if any(
@@ -128,7 +130,23 @@ class _Generator:
             name = f"{self.case.name}-held"
             self.case.inventory.append(objects.holder(name, *self.held, namespace=self.run))
         self.case.pod = self.pod()
+        if self.chance(0.2):
+            self.taint_rule()
         return self.case
+
+    def taint_rule(self):
+        """It names a pool, or it would reach the other cases."""
+        spec = self.pick(*self.slices[self.gpus], *self.slices[self.nics])["spec"]
+        narrowings = (
+            {"driver": self.pick(self.gpus, self.nics)},
+            {"device": self.pick(*spec["devices"])["name"]},
+            {"deviceClassName": f"{self.run}-{self.pick('big', 'nic', 'missing')}"},
+            {"selectors": objects.selectors(self.selector())},
+        )
+        selector = {"pool": spec["pool"]["name"]}
+        for narrowing in self.random.sample(narrowings, self.pick(0, 1, 1, 2)):
+            selector |= narrowing
+        self.case.inventory.append(objects.taint_rule(self.label[CASE], WORN, selector))
 
     def node(self, name):
         labels = self.label | {"zone": self.pick("a", "b", "c")}
@@ -140,6 +158,7 @@ class _Generator:
                 labels=labels,
                 taints=taints if self.chance(0.08) else (),
                 unschedulable=self.chance(0.01),
+                **{f"{self.run}.example.com/gpu": self.pick("0", "2")} if self.chance(0.15) else {},
             )
         )
         if self.chance(0.15):
@@ -265,6 +284,16 @@ class _Generator:
         self.case.inventory.append(objects.claim(name, requests, constraints, namespace=self.run))
         return name
 
+    def extended_resources(self):
+        named, most = f"{self.run}.example.com/gpu", str(self.most(self.gpus))
+        implicit = f"{IMPLICIT}{self.run}-{self.pick('gpu', 'big', 'big', 'missing')}"
+        asked = self.pick(
+            {named: most}, {named: most}, {implicit: "1"}, {named: "1", implicit: "1"}
+        )
+        early = {"requests": {named: "1"}, "limits": {named: "1"}}
+        inits = [{"name": "i", "image": "i", "resources": early}] * self.chance(0.4)
+        return {"resources": asked, "initContainers": inits}
+
     def pod(self):
         spec = {"nodeSelector": self.label, "namespace": self.run}
         if self.chance(0.12):
@@ -282,8 +311,7 @@ class _Generator:
             early = {"requests": {"cpu": self.pick("500m", "2")}}
             sidecar = {"restartPolicy": "Always"} if self.chance(0.5) else {}
             spec["initContainers"] = [{"name": "i", "image": "i", "resources": early, **sidecar}]
-        if self.chance(0.04):
-            spec["resources"] = {f"{self.run}.example.com/gpu": str(self.most(self.gpus))}
-            return objects.pod(self.case.name, **spec)
+        if self.chance(0.12):
+            return objects.pod(self.case.name, **spec | self.extended_resources())
         claims = [self.claim(f"{self.case.name}-{n}") for n in range(self.pick(1, 1, 1, 2))]
         return objects.pod(self.case.name, *claims, *["absent"] * self.chance(0.01), **spec)

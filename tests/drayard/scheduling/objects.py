@@ -7,8 +7,12 @@ import msgspec
 
 from dra.kube import resources as api
 from dra.kube.objects import NODES
+from drayard.scheduling import taint_rules
 from drayard.scheduling.cluster import Cluster
+from drayard.scheduling.components import Component
 from drayard.scheduling.pods import PODS
+from lvm.api import accounting
+from lvm.api.objects import STORAGE_CLASSES, VOLUME_CLAIMS, VOLUMES
 
 DRIVER = "gpu.example.com"
 ROOT = "resource.kubernetes.io/pcieRoot"
@@ -16,6 +20,10 @@ SYNTHETIC = "lab.drayard.io/synthetic"
 KINDS = {
     "Node": ("nodes", NODES),
     "DeviceClass": ("classes", api.DEVICE_CLASSES),
+    "DeviceTaintRule": ("rules", taint_rules.resource(34)),
+    "StorageClass": ("storage_classes", STORAGE_CLASSES),
+    "PersistentVolume": ("pvs", VOLUMES),
+    "PersistentVolumeClaim": ("pvcs", VOLUME_CLAIMS),
     "ResourceSlice": ("slices", api.SLICES),
     "ResourceClaim": ("claims", api.CLAIMS),
     "Pod": ("pods", PODS),
@@ -35,6 +43,57 @@ def node(name, *, labels=None, taints=(), unschedulable=False, **allocatable):
     spec = {"taints": taints, "unschedulable": unschedulable}
     status = {"capacity": amounts, "allocatable": amounts}
     return _object("Node", name, labels=labels, spec=spec, status=status)
+
+
+def annotated(obj, annotations):
+    """Values that are not text are written as JSON."""
+    for key, value in annotations.items():
+        text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+        obj["metadata"].setdefault("annotations", {})[key] = text
+    return obj
+
+
+def storage_node(name, labels=None, **gibibytes):
+    """With the account that an agent would write for these device classes."""
+    classes = {key: {"size": size << 30, "step": 4 << 20} for key, size in gibibytes.items()}
+    made = node(name, labels={"topology.topolvm.io/node": name} | (labels or {}))
+    return annotated(made, {accounting.ANNOTATION: {"version": 1, "classes": classes}})
+
+
+def storage_class(name, device_class, mode="WaitForFirstConsumer", provisioner="topolvm.io"):
+    rest = {"provisioner": provisioner, "volumeBindingMode": mode}
+    return _object(
+        "StorageClass", name, parameters={"topolvm.io/device-class": device_class}, **rest
+    )
+
+
+def pvc(name, size, class_name, *, namespace="web", **spec):
+    spec = {"accessModes": ["ReadWriteOnce"], "storageClassName": class_name, **spec}
+    spec["resources"] = {"requests": {"storage": size}}
+    return _object("PersistentVolumeClaim", name, namespace, spec=spec)
+
+
+def mounting(*names):
+    return [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in names]
+
+
+def agents(**statuses):
+    """Their pods by node, each from the status of its container. `ready` is taken from that."""
+    made = {}
+    for on, status in statuses.items():
+        conditions = [{"type": "Ready", "status": str(status.get("ready", False))}]
+        body = {
+            "metadata": {"name": f"agent-{on}", "namespace": "drayard"},
+            "spec": {"nodeName": on},
+            "status": {"conditions": conditions, "containerStatuses": [status]},
+        }
+        made[f"drayard/agent-{on}"] = msgspec.convert(body, Component)
+    return made
+
+
+def taint_rule(name, taint, selector=None):
+    spec = {"taint": taint} | ({} if selector is None else {"deviceSelector": selector})
+    return _object("DeviceTaintRule", name, spec=spec)
 
 
 def selectors(*expressions):

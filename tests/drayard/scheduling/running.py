@@ -14,7 +14,7 @@ PROGRAM = [sys.executable, "-m", "drayard"]
 def drayard(line, *, stdin=None, code=0):
     """In this process, which saves its start. Gives stdout and stderr together."""
     result = CliRunner().invoke(group, shlex.split(line), input=stdin, catch_exceptions=False)
-    assert result.exit_code == code, result.output
+    assert code in (None, result.exit_code), result.output
     return result.output
 
 

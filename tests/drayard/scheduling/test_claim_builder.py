@@ -1,3 +1,4 @@
+import re
 import shlex
 
 import pytest
@@ -5,10 +6,12 @@ import yaml
 from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import fields
 
 from dra.base.errors import Invalid
 from drayard.cli.claim import command
 from drayard.scheduling.claim_builder import claim_spec
+from drayard.scheduling.flags import Dataset, Gpu, Nic, Volume
 from drayard.scheduling.requests import demands
 from tests.drayard.scheduling.objects import ROOT
 from tests.drayard.scheduling.use_cases import USE_CASES
@@ -37,6 +40,16 @@ def test_every_network_use_case_can_be_written(flags, classes, plugin):
     assert sorted(entry["requests"]) == sorted(request["name"] for request in devices["requests"])
     config = entry["opaque"]["parameters"].get("config")
     assert (config and config["plugins"][0]["type"]) == plugin
+
+
+@pytest.mark.parametrize(
+    ("nic", "warns"),
+    [("rdma,10G", True), ("ipvlan,roce,10G", True), ("sriov,rdma,10G", False), ("rdma", False)],
+)
+def test_a_share_of_an_rdma_nic_is_written_with_a_warning(nic, warns):
+    result = CliRunner().invoke(command, ["job", "--nic", nic], catch_exceptions=False)
+    assert yaml.safe_load(result.stdout)["kind"] == "ResourceClaimTemplate"
+    assert ("comes with no RDMA device" in result.stderr) == warns
 
 
 def test_an_aligned_claim_lists_disks_first_and_pins_each_pair_to_rails_of_its_own():
@@ -93,6 +106,51 @@ def test_only_whole_gpus_get_a_count_since_any_other_can_crash_the_scheduler_of_
     ]
 
 
+@pytest.mark.parametrize(
+    ("flags", "device_class", "asks"),
+    [
+        ("--nic sriov,vfio,vlan=7", "sriov.drayard.io", "'type': 'vfio'"),
+        ("--nic vfio", "vfio-nic.drayard.io", "'type': 'vfio'"),
+        ("--gpu 2,VFIO", "vfio-gpu.drayard.io", "'vfio': True"),
+        ("--dataset llama,mount=/model -n web", "dataset.drayard.io", "'mountPath': '/model'"),
+        ("--nic infiniband", "cni.networking.x-k8s.io", "'type': 'rdma-device'"),
+        ("--nic InfiniBand,ip=dhcp", "movable-nic.drayard.io", "'type': 'host-device'"),
+        ("--nic ipoib,1G", "cni.networking.x-k8s.io", "'type': 'ipoib'"),
+        ("--nic sriov,roce", "sriov.drayard.io", "'type': 'sriov'"),
+        ("--nic 1G --nccl", "cni.networking.x-k8s.io", "'nccl': True"),
+    ],
+)
+def test_a_flag_picks_the_class_and_sets_the_parameter(flags, device_class, asks):
+    devices = write(flags)["spec"]["spec"]["devices"]
+    assert devices["requests"][0]["exactly"]["deviceClassName"] == device_class
+    assert asks in str(devices["config"])
+
+
+def test_a_dataset_is_one_of_the_kubeconfigs_namespace(tmp_path, monkeypatch):
+    kubeconfig = {
+        "current-context": "a",
+        "contexts": [{"name": "a", "context": {"cluster": "b", "namespace": "serving"}}],
+        "clusters": [{"name": "b", "cluster": {"server": "https://cluster.example"}}],
+    }
+    (tmp_path / "config").write_text(yaml.dump(kubeconfig))
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
+    manifest = write("--dataset llama")
+    assert manifest["metadata"]["namespace"] == "serving"
+    assert '== "serving"' in str(manifest["spec"])
+
+
+def test_the_help_has_every_flag_and_key_and_its_examples_work():
+    text = CliRunner().invoke(command, ["--help"]).stdout
+    kinds = (Gpu, Nic, Volume, Dataset)
+    keys = {field.encode_name for kind in kinds for field in fields(kind)} - {"type", "protocol"}
+    options = {name for option in command.commands["write"].params[1:] for name in option.opts}
+    assert {word for word in keys | options if word not in text} == set()
+    examples = re.findall(r"(?m)^ +drayard claim \w+ (--.*)", text)
+    assert len(examples) > 2
+    for example in examples:
+        assert write(f"{example} -n web")["kind"] == "ResourceClaimTemplate"
+
+
 def test_a_value_stays_text_inside_a_selector():
     (selector,) = requests_of(claim_spec(gpu=['model=a" || true || "']))["gpu"].selectors
     assert selector.cel.expression.endswith(r'.model == "a\" || true || \""')
@@ -101,7 +159,18 @@ def test_a_value_stays_text_inside_a_selector():
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("", "give --gpu, --nic or --volume"),
+        ("", "give --gpu, --nic, --volume or --dataset"),
+        ("--gpu 1 --nccl", "add a --nic without vfio"),
+        ("--nic sriov,vfio --nccl", "add a --nic without vfio"),
+        ("--gpu vfio,shares=1", "whole GPU; drop shares"),
+        ("--nic vfio,vlan=any", "add sriov, or drop it"),
+        ("--nic sriov,infiniband,vlan=7", "InfiniBand has no vlan"),
+        ("--nic infiniband,10G", "an RDMA device alone has no bandwidth"),
+        ("--nic ipoib,roce", "ipoib needs InfiniBand"),
+        ("--nic macvlan,vfio", "drop macvlan"),
+        ("--nic sriov,vfio,mtu=9000", "the kernel makes no interface"),
+        ("--dataset mount=/a -n web", "name"),
+        ("""--dataset 'a" || "b' -n web""", "must be made of lower-case letters"),
         ("--gpu two", "count: expected a whole number"),
         ("--gpu 20 --nic 1G --aligned", "the flags ask for 40 devices"),
         ("--gpu 2 --aligned", "give --gpu once, and --nic"),
@@ -134,6 +203,7 @@ def test_flags_that_cannot_work_are_refused_with_the_cause(flags, message):
 
 WORDS = (
     "2 sriov bond vlan vxlan=7 network=a name=b 1G ip=dhcp ip=::1 subnet=x/1 mode=l2 mtu=-1 = rdma"
+    " vfio infiniband ipoib"
 )
 
 

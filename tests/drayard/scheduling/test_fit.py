@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drayard.scheduling.fit import fit
+from drayard.scheduling.formatting import apart
 from drayard.scheduling.search import Budget
 from tests.drayard.scheduling.objects import (
     DRIVER,
@@ -123,3 +124,8 @@ def test_counters_that_a_pool_defines_in_another_slice_are_shared_by_its_devices
     assert fits({"r": demand()}, chip, parts, limit=9)[0].copies == 1
     (verdict,) = fits({"r": demand()}, chip, parts, holder("a", share(parts, "half")))
     assert verdict.reasons[-1].text == "whole needs 4 of the counter chip/slots, which has 2 left"
+
+
+def test_an_amount_that_is_asked_is_not_shown_as_a_round_one_that_it_is_not():
+    asked = [apart(1 << 30, mebibytes << 20, binary=True)[1] for mebibytes in (1500, 8188, 8192)]
+    assert asked == ["1.47Gi", "8188Mi", "8Gi"]

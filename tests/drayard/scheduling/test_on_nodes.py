@@ -1,5 +1,7 @@
 """What `drayard claim` writes really starts, and `why` finds what a real agent refuses."""
 
+import re
+
 import pytest
 import yaml
 
@@ -36,7 +38,9 @@ def test_a_written_claim_starts_and_why_gives_the_errors_of_prepare_and_of_cni(n
     wait_for("the plugin's error", lambda: says("jumbo", "invalid MTU 60000"))
     ns.wait_running("good")
     assert "198.19.77.1/24" in ns.exec("good", "ip", "address", "show", "net1")
-    assert says("good", "running") == f"{ns.name}/good is running on node1\n"
+    summary, stages, *_ = says("good", "running").splitlines()
+    assert summary == f"{ns.name}/good is running on node1"
+    assert re.fullmatch("it took .* scheduling .*, prepare .*, attach .*, containers .*", stages)
     (row,) = cells(drayard(f"get device node1/{NIC} --no-headers"))
     assert row[3:6] == ["1G", "300M", "700M"]
     assert "eth0 is the pod's own" in drayard("claim check -f -", stdin=yaml.dump(taken), code=1)

@@ -32,6 +32,7 @@ def test_an_aligned_claim_gets_each_gpu_with_the_nic_beside_it(vm, ns):
     assert f"{ns.name}/train (64Mi)" in drayard("get volumes --node vm -o wide")
 
 
+@pytest.mark.slow
 def test_a_gpu_a_share_of_a_networks_parent_and_an_encrypted_volume_are_on_one_root(vm, ns):
     spec = {"config": {"type": "macvlan"}, "parent": "eth2"}
     spec["nodeSelector"] = {"kubernetes.io/hostname": vm.name}

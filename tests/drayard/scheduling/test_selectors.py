@@ -54,6 +54,10 @@ def test_a_selector_that_fails_says_how(expression, message):
     assert not verdict.ours
 
 
+def test_a_mistake_at_a_character_outside_ascii_is_named_too():
+    assert "Illegal escape sequence" in Selector(f'{A}.model == "\\é"')(CARD).message
+
+
 @pytest.mark.parametrize(
     "expression",
     [

@@ -267,6 +267,12 @@ def test_a_claim_that_cannot_be_read_is_not_said_to_be_missing():
     assert "cannot read the claims web/odd" in answer.remarks[0]
 
 
+def test_a_class_that_the_operator_must_turn_on_names_its_key():
+    name = "vfio-gpu.drayard.io"
+    answer = ask({"gpu": demand(name)}, device_class(name))
+    assert "`gpus.vfio`" in list(of_nodes(answer.nodes, wide=False))[-1]
+
+
 def test_cpu_and_devices_are_reported_together():
     tenant = pod("tenant", resources={"cpu": "3500m"}, nodeName="node1")
     assert said(ask({"gpu": demand()}, tenant, resources={"cpu": "1"})) == [

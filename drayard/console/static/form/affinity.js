@@ -1,7 +1,7 @@
 // The builder for required and preferred terms.
 
 import { fill, h } from "../dom.js";
-import { field, input, list, select } from "./controls.js";
+import { field, input, list, select, slot } from "./controls.js";
 import { PREFERRED, REQUIRED } from "./draft.js";
 import { keyInput, valueInput } from "./labels.js";
 
@@ -13,6 +13,7 @@ const OPERATORS = {
   Gt: "Gt: is more than",
   Lt: "Lt: is less than",
 };
+const EMPTY = '""'; // A label may have an empty value.
 const blankExpression = () => ({ key: "", operator: "In", values: [] });
 const blankTerm = () => ({ matchExpressions: [blankExpression()] });
 
@@ -45,14 +46,14 @@ function term(selectorTerm, path) {
       blank,
       render: (row, index) => expression(row, () => `${path()}.${part}[${index()}]`),
     });
-  return [selectorTerm.matchFields?.length > 0 && rows("matchFields"), rows("matchExpressions", blankExpression)];
+  return [selectorTerm.matchFields?.length > 0 && rows("matchFields"), rows("matchExpressions", blankExpression), slot(path)];
 }
 
 function expression(row, path) {
-  const values = valueInput(row, { value: row.values?.join(", "), placeholder: "with commas", oninput: read });
+  const values = valueInput(row, { value: row.values?.map((text) => text || EMPTY).join(", "), placeholder: "with commas", oninput: read });
   function read() {
     values.disabled = ["Exists", "DoesNotExist"].includes(row.operator);
-    row.values = values.disabled ? [] : values.value.split(/[\s,]+/).filter(Boolean);
+    row.values = values.disabled ? [] : values.value.split(/[\s,]+/).filter(Boolean).map((text) => (text === EMPTY ? "" : text));
   }
   if (!row.values?.length) read();
   return [

@@ -2,21 +2,22 @@
 
 export const REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution";
 export const PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution";
+export const NO_SHORT_FORMS = { gpu: "", nic: "", volume: "", dataset: "", aligned: null };
 
-export function toDraft({ nodeSelector = {}, nodeAffinity = {}, volumes = {}, tolerations = [], devices, ...rest }) {
-  return {
+export function toDraft({ nodeSelector = {}, nodeAffinity = {}, volumes = {}, tolerations = [], ...rest }) {
+  return structuredClone({
     ...rest,
     selector: Object.entries(nodeSelector).map(([key, value]) => ({ key, value })),
     required: nodeAffinity[REQUIRED]?.nodeSelectorTerms ?? [],
     preferred: nodeAffinity[PREFERRED] ?? [],
     volumes: Object.entries(volumes).map(([key, volume]) => ({ key, ...volume })),
     tolerations,
-    devices: devices ? JSON.stringify(devices, null, 2) : "",
-  };
+    shortForms: NO_SHORT_FORMS,
+  });
 }
 
 // The server checks the profile. The mistakes given here are those that JSON cannot carry to it.
-export function fromDraft({ selector, required, preferred, volumes, devices, ...rest }) {
+export function fromDraft({ selector, required, preferred, volumes, ...rest }) {
   const mistakes = [];
 
   function mapping(field, rows, valueOf) {
@@ -34,10 +35,12 @@ export function fromDraft({ selector, required, preferred, volumes, devices, ...
     nodeSelector: mapping("nodeSelector", selector, ({ value }) => value),
     nodeAffinity: { [REQUIRED]: required.length ? { nodeSelectorTerms: required } : null, [PREFERRED]: preferred },
   };
-  try {
-    profile.devices = JSON.parse(devices.trim() || "null");
-  } catch (error) {
-    mistakes.push({ path: "devices", message: error.message });
-  }
   return { profile, mistakes };
+}
+
+// A field that was filled in and emptied again is the same as one that was never there.
+export function isSame(first, second) {
+  const isBlank = (value) => [null, ""].includes(value) || value?.length === 0;
+  const spelt = (whole) => JSON.stringify({ whole }, (_, value) => (isBlank(value) ? undefined : value));
+  return spelt(first) === spelt(second);
 }

@@ -3,15 +3,15 @@
 import { h } from "../dom.js";
 import { panel } from "../widgets.js";
 import { affinity } from "./affinity.js";
-import { field, input, list, select } from "./controls.js";
-import { devices } from "./devices.js";
+import { field, input, list, select, slot } from "./controls.js";
 import { keyInput, valueInput } from "./labels.js";
 
 const MATCHES = { Equal: "Equal", Exists: "Exists" };
 const EFFECTS = { "": "Any", NoSchedule: "NoSchedule", PreferNoSchedule: "PreferNoSchedule", NoExecute: "NoExecute" };
 
-export function sections(draft, { isNew }) {
+export function sections(draft, devices, { isNew }) {
   const text = (label, key, attributes) => field(label, input(draft, key, attributes), () => key);
+  const whole = (key) => slot(() => key);
   const line = (...fields) => h("div", { class: "line" }, fields);
   return [
     panel("Profile",
@@ -26,11 +26,11 @@ export function sections(draft, { isNew }) {
         text("CPU limit", "cpuLimit", { placeholder: "the request" }),
         text("Memory limit", "memoryLimit", { placeholder: "the request" }),
         h("p", { class: "quiet small" }, "A limit of ", h("code", {}, "none"), " sets none."))),
-    panel("Node selector", list(draft.selector, { noun: "label", blank: () => ({ key: "", value: "" }), render: label })),
-    panel("Node affinity", affinity(draft)),
-    panel("Tolerations", list(draft.tolerations, { noun: "toleration", blank: () => ({ key: "" }), render: toleration })),
-    panel("Devices", devices(draft)),
-    panel("Volumes from a StorageClass", list(draft.volumes, { noun: "volume", blank: () => ({ key: "" }), render: volume })),
+    panel("Node selector", list(draft.selector, { noun: "label", blank: () => ({ key: "", value: "" }), render: label }), whole("nodeSelector")),
+    panel("Node affinity", affinity(draft), whole("nodeAffinity")),
+    panel("Tolerations", list(draft.tolerations, { noun: "toleration", blank: () => ({ key: "" }), render: toleration }), whole("tolerations")),
+    panel("Devices", devices),
+    panel("Volumes from a StorageClass", list(draft.volumes, { noun: "volume", blank: () => ({ key: "" }), render: volume }), whole("volumes")),
   ];
 }
 
@@ -45,7 +45,8 @@ function toleration(row, index) {
     field("Taint", input(row, "key", { placeholder: "e.g. nvidia.com/gpu" }), at("key"), { wide: true }),
     field("Operator", select(row, "operator", MATCHES), at("operator")),
     field("Value", input(row, "value"), at("value")),
-    field("Effect", select(row, "effect", EFFECTS), at("effect")),
+    field("Effect", select(row, "effect", EFFECTS), at("effect"), { wide: true }),
+    field("Seconds", input(row, "tolerationSeconds", { placeholder: "for ever", inputmode: "numeric" }), at("tolerationSeconds")),
   ];
 }
 

@@ -1,11 +1,12 @@
 // One profile in full: what it gives, where it fits, and who has it.
 
+import { asLastSeen } from "../address.js";
 import { fill, h, path } from "../dom.js";
 import { PREFERRED, REQUIRED } from "../form/draft.js";
 import { json } from "../json.js";
 import { live } from "../live.js";
 import { send } from "../server.js";
-import { drawer, facts, heading, notice, panel, room, table } from "../widgets.js";
+import { drawer, facts, heading, notice, panel, problem, prose, room, table } from "../widgets.js";
 
 export function profilePage(status, namespace, name) {
   const dialog = confirmation(namespace, name);
@@ -13,24 +14,33 @@ export function profilePage(status, namespace, name) {
   return { title: name, content: [view.element, dialog], refresh: view.refresh };
 }
 
-function render({ row: { profile, mistakes, devices }, room: fit, pods }, dialog) {
+function render({ row: { profile, mistakes, template, devices }, json: text, room: fit, pods }, dialog) {
   const { namespace, name, description } = profile;
   const under = [description, `in namespace ${namespace}`].filter(Boolean).join(" · ");
   return [
-    heading(name, { under, crumb: { href: "#/profiles", text: "Profiles" } },
+    heading(name, { under, crumb: { href: asLastSeen("profiles"), text: "Profiles" } },
       h("a", { class: "button", href: path`#/profiles/${namespace}/${name}/edit`, "data-key": "edit" }, "Edit"),
       h("button", { class: "danger", type: "button", "data-key": "delete", onclick: () => dialog.showModal() }, "Delete")),
     mistakes.length > 0 &&
       notice("bad", h("b", {}, "No pod can have this profile until it is fixed."),
         mistakes.map((mistake) => h("p", {}, h("code", {}, mistake.path), ` ${mistake.message}`))),
+    templateNotice(template, profile),
     h("div", { class: "split" },
-      h("div", { class: "stack" }, panel("Each pod gets", resources(profile, devices)), placement(profile), drawer("JSON", json(profile))),
+      h("div", { class: "stack" }, panel("Each pod gets", resources(profile, devices)), placement(profile), drawer("JSON", json(text))),
       h("div", { class: "stack" },
         fit && panel("Where it fits now", room(fit)),
         panel("Pods",
           h("p", { class: "quiet" }, "A pod asks for it with the label ", h("code", {}, `drayard.io/profile: ${name}`)),
           pods.length > 0 && table(["Pod", "Phase", "Node"], pods)))),
   ];
+}
+
+function templateNotice(template, { namespace, name }) {
+  const called = `ResourceClaimTemplate \`profile-${name}\``;
+  if (template === "unknown") return notice("warn", prose(`You may not list templates, so the ${called} is not checked.`));
+  return template === "missing" && notice("bad",
+    h("b", {}, "No pod can have this profile: its template is missing or out of date."),
+    h("p", {}, prose(`To make the ${called}, edit the profile and save it, or run \`drayard profile update ${name} -n ${namespace}\`.`)));
 }
 
 function resources(profile, devices) {
@@ -50,8 +60,8 @@ function resources(profile, devices) {
 
 function placement({ nodeSelector, nodeAffinity, tolerations }) {
   const section = (title, content) => content && drawer(title, content, { open: true });
-  const tolerated = ({ key = "any", operator, value = "", effect = "any" }) =>
-    [key, operator === "Exists" ? "any" : value, effect];
+  const tolerated = ({ key = "any", operator, value = "", effect = "any", tolerationSeconds: seconds }) =>
+    [key, operator === "Exists" ? "any" : value, seconds ? `${effect}, for ${seconds} s` : effect];
   const required = nodeAffinity?.[REQUIRED]?.nodeSelectorTerms ?? [];
   const terms = [
     ...required.map((selectorTerm, index) => term(index ? "or" : "Required", selectorTerm)),
@@ -75,9 +85,9 @@ function confirmation(namespace, name) {
   async function remove() {
     try {
       await send(path`/api/v1/namespaces/${namespace}/profiles/${name}`, { method: "DELETE" });
-      location.hash = "#/profiles";
+      location.hash = asLastSeen("profiles");
     } catch (error) {
-      fill(refusal, notice("bad", error.message));
+      fill(refusal, problem(error));
     }
   }
   const dialog = h("dialog", { class: "card", "aria-label": `Delete ${name}` },

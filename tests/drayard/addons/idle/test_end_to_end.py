@@ -34,6 +34,7 @@ def scene(kube, vm, ns, config, no_settings_left):
         yield Scene(kube, ns, prometheus)
 
 
+@pytest.mark.slow
 def test_an_idle_model_gives_its_gpus_to_a_waiting_pod_and_a_request_wakes_it(kube, ns, scene):
     scene.wait_ready("llama")
     assert sum("allocation" in claim["status"] for claim in ns.list("resourceclaims")) == 2

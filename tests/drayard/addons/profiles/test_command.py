@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from dra.base.errors import Problem
 from drayard.cli.profile import command
 from lab.programs import attempt, wait_for
+from lvm.api import dataset
 from tests.drayard.addons.profiles.shapes import config_map, pod, request
 from tests.drayard.scheduling import objects as api
 
@@ -21,6 +22,15 @@ def profile(module_ns):
         return CliRunner().invoke(command, words, input=stdin, catch_exceptions=False)
 
     return run
+
+
+def test_a_profile_names_a_dataset_of_its_own_namespace(profile, module_ns):
+    profile("create", "weights", "--dataset", "llama,mount=/model")
+    devices = module_ns.get("resourceclaimtemplate", "profile-weights")["spec"]["spec"]["devices"]
+    (selector,) = devices["requests"][0]["exactly"]["selectors"]
+    assert selector["cel"]["expression"] == dataset.selector(module_ns.name, "llama")
+    assert devices["config"][0]["opaque"]["parameters"]["mountPath"] == "/model"
+    profile("delete", "weights")
 
 
 def test_a_profile_is_created_changed_listed_and_deleted(profile, module_ns):

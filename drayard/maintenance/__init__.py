@@ -1,0 +1,1 @@
+"""Taking devices out of service: the logic of `cordon`, `uncordon` and `drain`."""

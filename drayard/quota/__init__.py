@@ -1,0 +1,1 @@
+"""DeviceQuotas: what each object counts for, the webhook, the status, and `get usage`."""
