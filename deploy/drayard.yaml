@@ -69,6 +69,170 @@ data:
   config.yaml: |
     {}
 ---
+# Source: drayard/templates/dataset-crd.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: datasets.lvm.drayard.io
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+  # Deleting it would delete every Dataset, and so every copy.
+  annotations: {helm.sh/resource-policy: keep}
+spec:
+  group: lvm.drayard.io
+  scope: Namespaced
+  names: {kind: Dataset, plural: datasets, singular: dataset}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      additionalPrinterColumns:
+        - {name: Size, type: string, jsonPath: .spec.size}
+        - {name: Desired, type: integer, jsonPath: .status.desiredNodes}
+        - {name: Ready, type: integer, jsonPath: .status.readyNodes}
+        - {name: Status, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason'}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Revision, type: string, jsonPath: .status.revision, priority: 1}
+        - {name: Message, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].message', priority: 1}
+      schema:
+        openAPIV3Schema:
+          description: Read-only data that a pod fills once on each chosen node, and that the pods of its namespace then claim.
+          type: object
+          required: [spec]
+          x-kubernetes-validations:
+            - rule: size(self.metadata.name) <= 63
+              message: a Dataset's name may have 63 characters at most, since it becomes a device's attribute
+          properties:
+            spec:
+              description: A change of deviceClass, size or fill makes a new copy beside the old one.
+              type: object
+              required: [size, fill]
+              properties:
+                deviceClass:
+                  description: The device class that has the copies. Empty means each node's default one.
+                  type: string
+                  maxLength: 63
+                size:
+                  description: The size of each copy, with its ext4 filesystem, such as 150Gi. It is raised to 32Mi.
+                  x-kubernetes-int-or-string: true
+                  maxLength: 32
+                  x-kubernetes-validations:
+                    - rule: >-
+                        type(self) == int ? self >= 1000000
+                        : self.matches(r"^[0-9]{1,16}(\.[0-9]{1,9})?([kMGTP]|[KMGTP]i)?$")
+                        && !quantity(self).isLessThan(quantity("1M"))
+                      message: write a size of 1M or more as Kubernetes does, such as 150Gi or 500M
+                nodeSelector:
+                  description: The labels of the nodes that get a copy. By default every node with the device class does.
+                  type: object
+                  additionalProperties: {type: string}
+                fill:
+                  description: >-
+                    The spec of the pod that fills a copy. Each container finds the copy at /data.
+                    The API server checks the rest of it when that pod is created.
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  required: [containers]
+                  properties:
+                    containers:
+                      description: As in a pod. The copy is sealed when all have exited with 0.
+                      type: array
+                      minItems: 1
+                      items: &container
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        required: [name, image]
+                        x-kubernetes-validations:
+                          - rule: >-
+                              !has(self.livenessProbe) && !has(self.startupProbe)
+                              || has(self.restartPolicy) && self.restartPolicy == "Always"
+                            message: >-
+                              a container that a liveness or startup probe stops may exit with 0, and half
+                              a copy would be published; limit the fill's time with activeDeadlineSeconds
+                        properties:
+                          restartPolicy: {type: string, maxLength: 16, description: As in a pod.}
+                          livenessProbe: &probe
+                            description: Only for a sidecar.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          startupProbe: *probe
+                          name: {type: string, description: As in a pod.}
+                          image: {type: string, description: As in a pod.}
+                          volumeMounts: &list
+                            description: As in a pod.
+                            type: array
+                            items: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                    initContainers: {type: array, items: *container, description: As in a pod.}
+                    volumes: *list
+                    restartPolicy:
+                      description: Only Never. A fill that fails starts afresh, on an empty volume.
+                      type: string
+                      enum: [Never]
+                    nodeName:
+                      description: Not allowed.
+                      type: string
+                      x-kubernetes-validations:
+                        - {rule: "false", message: choose the nodes with spec.nodeSelector}
+                    nodeSelector:
+                      description: It narrows spec.nodeSelector.
+                      type: object
+                      additionalProperties: {type: string}
+                    affinity:
+                      description: As in a pod. It does not choose the nodes.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        nodeAffinity:
+                          description: As in a pod.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            requiredDuringSchedulingIgnoredDuringExecution:
+                              description: As in a pod.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              properties:
+                                nodeSelectorTerms:
+                                  description: The controller adds the copy's node to each.
+                                  type: array
+                                  items:
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    properties: {matchFields: *list}
+            status:
+              description: What the controller reports.
+              type: object
+              properties:
+                observedGeneration: {type: integer, format: int64, description: The generation that this status answers.}
+                revision: {type: string, description: "A hash of deviceClass, size and fill."}
+                desiredNodes: {type: integer, description: How many nodes are to have a copy.}
+                readyNodes: {type: integer, description: How many have a sealed copy of this revision.}
+                nodes:
+                  description: Each chosen node.
+                  type: array
+                  items:
+                    type: object
+                    required: [name, phase]
+                    properties:
+                      name: {type: string, description: The node.}
+                      phase:
+                        description: Waiting, Filling, Sealing, Ready or Failed. Skipped is a node that lacks the device class.
+                        type: string
+                      message: {type: string, description: Why it is in that phase.}
+                      pod: {type: string, description: "The fill pod that is at work, or that has just failed."}
+                      used: {type: string, description: How much the copy holds so far.}
+                      volume: {type: string, description: The copy's LogicalVolume.}
+                      published: {type: string, description: The revision that a new pod gets on this node.}
+                      failures: {type: integer, description: How many fills of this revision have failed here.}
+                      failedPod: {type: string, description: The last pod that failed. It is kept for its log.}
+                      retryAt: {type: string, description: When the next fill starts.}
+                conditions:
+                  description: Ready is true once every chosen node has a sealed copy of this revision.
+                  type: array
+                  items: {type: object, x-kubernetes-preserve-unknown-fields: true}
+---
 # Source: drayard/templates/network-crd.yaml
 # The agents check a spec again, as they check their config. What only they can find, such as two
 # pools that overlap, is said in the condition Accepted.
@@ -233,6 +397,99 @@ spec:
                     total: {description: How many interfaces the pool has addresses for., type: integer}
                     used: {description: How many of those are taken., type: integer}
 ---
+# Source: drayard/templates/quota-crd.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: devicequotas.drayard.io
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+  # Deleting it would delete every DeviceQuota, and those are the operator's.
+  annotations: {helm.sh/resource-policy: keep}
+spec:
+  group: drayard.io
+  scope: Namespaced
+  names: {kind: DeviceQuota, plural: devicequotas, singular: devicequota}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      additionalPrinterColumns:
+        - {name: State, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason'}
+        - {name: Used, type: string, jsonPath: .status.used}
+        - {name: Hard, type: string, jsonPath: .spec.hard}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+      schema:
+        openAPIV3Schema:
+          description: Caps what a namespace's claims, PVCs, inline volumes and Datasets take between them.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              description: What the operator allows.
+              type: object
+              required: [hard]
+              properties:
+                hard:
+                  description: >-
+                    The most of each resource: `gpus`, `bandwidth` in bits a second, `addresses`, `size` in bytes,
+                    `throughput` in bytes a second, and `iops`. One that is left out has no limit.
+                  type: object
+                  minProperties: 1
+                  maxProperties: 16
+                  x-kubernetes-validations:
+                    - rule: self.all(key, key in ["gpus", "bandwidth", "addresses", "size", "throughput", "iops"])
+                      message: each key is one of gpus, bandwidth, addresses, size, throughput and iops
+                  additionalProperties:
+                    x-kubernetes-int-or-string: true
+                    maxLength: 24
+                    x-kubernetes-validations:
+                      - rule: string(self).matches(r"^[0-9]+(\.[0-9]+)?([kMGTPE]|[KMGTPE]i|[eE][0-9]{1,2})?$")
+                        message: write a quantity of zero or more, such as 8, 20G or 2Ti
+            status:
+              description: What the namespace takes. The controller writes it once the quota is in force.
+              type: object
+              properties:
+                hard:
+                  description: The limits at the last count.
+                  type: object
+                  additionalProperties: {x-kubernetes-int-or-string: true}
+                used:
+                  description: For each limit, what is taken. A claim that is not allocated counts for the most that it could get.
+                  type: object
+                  additionalProperties: {type: string}
+                allocated:
+                  description: The same, without the claims that are not allocated.
+                  type: object
+                  additionalProperties: {type: string}
+                reservations:
+                  description: What the webhook has admitted in the last minute and is not stored yet, by kind and name. It is counted too.
+                  type: object
+                  additionalProperties:
+                    type: object
+                    required: [uid, expires]
+                    properties:
+                      uid: {type: string}
+                      expires: {type: string, format: date-time}
+                      used: {type: object, additionalProperties: {type: string}}
+                      allocated: {type: object, additionalProperties: {type: string}}
+                conditions:
+                  description: "`Ready`, with the reason `Enforced`, or `Exceeded` where more than a limit is taken."
+                  type: array
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [type]
+                  items:
+                    type: object
+                    required: [type, status, reason, message, lastTransitionTime]
+                    properties:
+                      type: {type: string}
+                      status: {type: string}
+                      reason: {type: string}
+                      message: {type: string}
+                      lastTransitionTime: {type: string, format: date-time}
+---
 # Source: drayard/templates/storage-crd.yaml
 # Deleting this, or any LogicalVolume, removes nothing from a disk: the controller writes the
 # objects again from the PersistentVolumes.
@@ -267,11 +524,12 @@ spec:
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
         - {name: Group, type: string, jsonPath: .status.volumeGroup, priority: 1}
         - {name: Source, type: string, jsonPath: .status.source, priority: 1}
+        - {name: Dataset, type: string, jsonPath: .spec.dataset.name, priority: 1}
         - {name: Encrypted, type: boolean, jsonPath: .status.encrypted, priority: 1}
         - {name: Message, type: string, jsonPath: .status.message, priority: 1}
       schema:
         openAPIV3Schema:
-          description: The controller's request to a node's agent for the volume of one PersistentVolume or one snapshot.
+          description: The controller's request to a node's agent for the volume of one PersistentVolume, one snapshot or one copy of a Dataset.
           type: object
           x-kubernetes-preserve-unknown-fields: true
           required: [spec]
@@ -317,6 +575,18 @@ spec:
                 source: {type: string, description: "The thin LV that it is a snapshot, a restore or a clone of."}
                 encrypted: {type: boolean, description: Whether its content is to be inside LUKS2.}
                 snapshot: {type: boolean, description: "Whether it is a snapshot, which is read-only and has no PV."}
+                dataset:
+                  description: The Dataset that it is a copy of.
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    namespace: {type: string, description: Its namespace.}
+                    name: {type: string, description: Its name.}
+                    uid: {type: string, description: Its UID.}
+                    revision: {type: string, description: The revision of its spec.}
+                    generation: {type: integer, format: int64, description: Its generation when the copy was asked for.}
+                fillPod: {type: string, description: The UID of the one pod that may write to that copy.}
+                filled: {type: boolean, description: "Whether that pod has succeeded, so that the copy is to be sealed."}
                 claim:
                   description: The PVC that it was made or found for, or that it is a snapshot of.
                   type: object
@@ -340,6 +610,8 @@ spec:
                 volumeGroup: {type: string, description: The volume group that has the LV.}
                 source: {type: string, description: "The LV that it was copied from, as its tags say."}
                 encrypted: {type: boolean, description: Whether its tags say that it is encrypted.}
+                copyState: {type: string, description: "Of a Dataset's copy: Open, Interrupted, Sealed or Retired."}
+                used: {type: string, description: How much that copy holds.}
                 observedGeneration:
                   description: The generation of the spec that this status answers.
                   type: integer
@@ -378,7 +650,7 @@ rules:
     verbs: [get]
   - apiGroups: [network.drayard.io]
     resources: [networks]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   # A namespace's labels say which networks its claims may join.
   - apiGroups: [""]
     resources: [namespaces]
@@ -416,11 +688,48 @@ metadata:
 rules:
   # A feature that has a webhook adds `patch` on that one configuration, by name.
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [mutatingwebhookconfigurations]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+---
+# Source: drayard/templates/datasets.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drayard-datasets-edit
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - {apiGroups: [lvm.drayard.io], resources: [datasets], verbs: [create, update, patch, delete, deletecollection]}
+---
+# Source: drayard/templates/datasets.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drayard-datasets-view
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - {apiGroups: [lvm.drayard.io], resources: [datasets], verbs: [get, list, watch]}
+---
+# Source: drayard/templates/datasets.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drayard-controller-datasets
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [lvm.drayard.io], resources: [datasets], verbs: [get, list, watch]}
+  - {apiGroups: [lvm.drayard.io], resources: [datasets/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 ---
 # Source: drayard/templates/endpoints.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -435,6 +744,18 @@ rules:
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch, create, update, delete]}
   - {apiGroups: [""], resources: [services, pods], verbs: [list, watch]}
   - {apiGroups: [networking.k8s.io], resources: [ipaddresses], verbs: [list, watch]}
+---
+# Source: drayard/templates/hold-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drayard-controller-hold
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  # This is how the controller learns that the proxy is installed.
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [drayard-hold], verbs: [list, watch]}
 ---
 # Source: drayard/templates/idle.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -536,6 +857,40 @@ rules:
     resources: [mutatingwebhookconfigurations]
     resourceNames: [drayard-profiles]
     verbs: [patch]
+---
+# Source: drayard/templates/quota.yaml
+# Whoever may view a namespace may read its quotas. As with ResourceQuota, its admins may not change them.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drayard-view-quotas
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - {apiGroups: [drayard.io], resources: [devicequotas], verbs: [get, list, watch]}
+---
+# Source: drayard/templates/quota.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drayard-controller-quotas
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [drayard.io], resources: [devicequotas], verbs: [list, watch]}
+  - {apiGroups: [drayard.io], resources: [devicequotas/status], verbs: [patch]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [drayard-quota]
+    verbs: [patch]
+  # It watches these only once a quota exists.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceslices, deviceclasses], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes, persistentvolumeclaims, pods], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+  - {apiGroups: [lvm.drayard.io], resources: [datasets, logicalvolumes], verbs: [list, watch]}
 ---
 # Source: drayard/templates/reservations.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -668,6 +1023,18 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-
 subjects:
   - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
 ---
+# Source: drayard/templates/datasets.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: drayard-controller-datasets
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-controller-datasets}
+subjects:
+  - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
+---
 # Source: drayard/templates/endpoints.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -677,6 +1044,18 @@ metadata:
     app.kubernetes.io/name: drayard
     app.kubernetes.io/version: "0.1.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-controller-endpoints}
+subjects:
+  - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
+---
+# Source: drayard/templates/hold-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: drayard-controller-hold
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-controller-hold}
 subjects:
   - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
 ---
@@ -749,6 +1128,18 @@ metadata:
     app.kubernetes.io/name: drayard
     app.kubernetes.io/version: "0.1.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-controller-profiles-webhook}
+subjects:
+  - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
+---
+# Source: drayard/templates/quota.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: drayard-controller-quotas
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-controller-quotas}
 subjects:
   - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
 ---
@@ -1211,6 +1602,51 @@ webhooks:
           [object.spec.?dataSource.?kind.orValue(""), object.spec.?dataSourceRef.?kind.orValue("")]
           .exists(kind, kind in ["VolumeSnapshot", "PersistentVolumeClaim"])
 ---
+# Source: drayard/templates/quota.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: drayard-quota
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+    drayard.io/inject-ca: "drayard-system"
+webhooks:
+  # It selects no namespace. The controller keeps a copy that selects those with a DeviceQuota,
+  # and whose path ends in a secret.
+  - name: template.quota.drayard.io
+    namespaceSelector:
+      matchExpressions: [{key: kubernetes.io/metadata.name, operator: DoesNotExist}]
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    clientConfig:
+      service: {name: drayard-controller, namespace: drayard-system, path: /validate/quota}
+    rules:
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims], operations: [CREATE]}
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims/status], operations: [UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [persistentvolumeclaims], operations: [CREATE, UPDATE]}
+      - {apiGroups: [lvm.drayard.io], apiVersions: [v1alpha1], resources: [datasets], operations: [CREATE, UPDATE]}
+    matchConditions:
+      - name: a-claim-is-made-or-allocated
+        expression: >-
+          request.resource.resource != "resourceclaims" || request.operation == "CREATE"
+          || (object.?status.?allocation.hasValue() && !oldObject.?status.?allocation.hasValue())
+      - name: a-pod-has-an-inline-volume
+        expression: >-
+          request.resource.resource != "pods"
+          || object.spec.?volumes.orValue([]).exists(v, v.?csi.?driver.orValue("") in ["topolvm.io", "topolvm.cybozu.com"])
+      - name: a-pvc-is-made-or-changes-its-size-or-class
+        expression: >-
+          request.resource.resource != "persistentvolumeclaims" || request.operation == "CREATE"
+          || object.spec.?resources != oldObject.spec.?resources
+          || object.spec.?storageClassName != oldObject.spec.?storageClassName
+      - name: a-dataset-is-made-or-changes-its-spec
+        expression: >-
+          request.resource.resource != "datasets" || request.operation == "CREATE" || object.spec != oldObject.spec
+---
 # Source: drayard/templates/storage.yaml
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver
@@ -1240,6 +1676,22 @@ spec:
         expression: >-
           device.driver == "cni.dra.networking.x-k8s.io"
           && device.attributes["cni.dra.networking.x-k8s.io"].type == "nic"
+          && device.attributes["cni.dra.networking.x-k8s.io"].?driver.orValue("") != "vfio-pci"
+---
+# Source: drayard/templates/device-classes.yaml
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: dataset.drayard.io
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: >-
+          device.driver == "lvm.drayard.io"
+          && device.attributes["lvm.drayard.io"].type == "dataset"
 ---
 # Source: drayard/templates/device-classes.yaml
 apiVersion: resource.k8s.io/v1
@@ -1255,6 +1707,7 @@ spec:
         expression: >-
           device.driver == "gpu.drayard.io"
           && device.attributes["gpu.drayard.io"].type == "partition"
+          && device.attributes["gpu.drayard.io"].?kernelDriver.orValue("") != "vfio-pci"
 ---
 # Source: drayard/templates/device-classes.yaml
 apiVersion: resource.k8s.io/v1
@@ -1270,6 +1723,7 @@ spec:
         expression: >-
           device.driver == "gpu.drayard.io"
           && device.attributes["gpu.drayard.io"].type == "gpu"
+          && device.attributes["gpu.drayard.io"].?kernelDriver.orValue("") != "vfio-pci"
 ---
 # Source: drayard/templates/device-classes.yaml
 apiVersion: resource.k8s.io/v1
@@ -1301,6 +1755,7 @@ spec:
           device.driver == "cni.dra.networking.x-k8s.io"
           && device.attributes["cni.dra.networking.x-k8s.io"].movable == true
           && device.attributes["cni.dra.networking.x-k8s.io"].type == "nic"
+          && device.attributes["cni.dra.networking.x-k8s.io"].?driver.orValue("") != "vfio-pci"
 ---
 # Source: drayard/templates/device-classes.yaml
 apiVersion: resource.k8s.io/v1
@@ -1346,6 +1801,44 @@ spec:
         expression: >-
           device.driver == "cni.dra.networking.x-k8s.io"
           && device.attributes["cni.dra.networking.x-k8s.io"].type == "sriov"
+---
+# Source: drayard/templates/device-classes.yaml
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: vfio-gpu.drayard.io
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: >-
+          device.driver == "gpu.drayard.io"
+          && device.attributes["gpu.drayard.io"].?vfio.orValue(false)
+  config:
+    - opaque:
+        driver: gpu.drayard.io
+        parameters:
+          apiVersion: gpu.drayard.io/v1alpha1
+          kind: Gpu
+          vfio: true
+---
+# Source: drayard/templates/device-classes.yaml
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: vfio-nic.drayard.io
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: >-
+          device.driver == "cni.dra.networking.x-k8s.io"
+          && device.attributes["cni.dra.networking.x-k8s.io"].type == "nic"
+          && device.attributes["cni.dra.networking.x-k8s.io"].?vfio.orValue(false)
 ---
 # Source: drayard/templates/device-classes.yaml
 apiVersion: resource.k8s.io/v1
@@ -1473,6 +1966,10 @@ spec:
         [variables.labels, variables.annotations].all(pair, pair.all(side, side.all(key,
           key.matches(variables.ours) || pair[0][?key] == pair[1][?key])))
       message: an agent may change only the labels and annotations of drayard.io and capacity.topolvm.io
+      reason: Forbidden
+    - expression: >-
+        variables.annotations[0][?"drayard.io/cordons"] == variables.annotations[1][?"drayard.io/cordons"]
+      message: an agent may not change its node's cordons
       reason: Forbidden
 ---
 # Source: drayard/templates/agent-policies.yaml
@@ -1633,6 +2130,52 @@ spec:
       message: the controller may write only the PersistentVolumes of its CSI driver
       reason: Forbidden
 ---
+# Source: drayard/templates/datasets.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: drayard-dataset-authors
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+  annotations: {helm.sh/resource-policy: keep}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [lvm.drayard.io], apiVersions: ["*"], resources: [datasets], operations: [CREATE, UPDATE]}
+  matchConditions:
+    - name: writes-a-spec
+      expression: oldObject == null || dyn(object.spec) != dyn(oldObject.spec)
+  validations:
+    - expression: authorizer.group("").resource("pods").namespace(request.namespace).check("create").allowed()
+      messageExpression: >-
+        "a Dataset runs a pod, and " + request.userInfo.username + " may not create pods in the namespace " + request.namespace
+      reason: Forbidden
+---
+# Source: drayard/templates/datasets.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: drayard-controller-pods
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, DELETE]}
+  matchConditions:
+    - name: from-the-controller
+      expression: request.userInfo.username == "system:serviceaccount:drayard-system:drayard-controller"
+  validations:
+    - expression: >-
+        (request.operation == "DELETE" ? oldObject : object).metadata.?ownerReferences.orValue([])
+        .exists(owner, owner.kind == "Dataset" && owner.apiVersion.startsWith("lvm.drayard.io/"))
+      message: the controller may create and delete only the pods that fill Datasets
+      reason: Forbidden
+---
 # Source: drayard/templates/endpoints.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -1753,7 +2296,8 @@ spec:
   validations:
     - expression: >-
         (request.operation == "UPDATE" && object.?spec == oldObject.?spec
-        && object.metadata.?annotations == oldObject.metadata.?annotations)
+        && object.metadata.?annotations == oldObject.metadata.?annotations
+        && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences && object.metadata.?labels == oldObject.metadata.?labels)
       message: the controller may write only the Networks that serve Multus's definitions
       reason: Forbidden
 ---
@@ -1794,6 +2338,9 @@ spec:
         && variables.metadata.?labels[?"ipaddress.kubernetes.io/managed-by"].orValue("") == "drayard.io"
       messageExpression: variables.refusal
       reason: Forbidden
+    - expression: variables.parent in ["resourceclaims", "pods", "nodes"]
+      messageExpression: variables.refusal
+      reason: Forbidden
     # An agent mends an IPAddress whose labels or owner were edited, but takes over no other's.
     - expression: >-
         request.operation != "UPDATE" || (variables.parent in ["resourceclaims", "pods"]
@@ -1817,6 +2364,50 @@ spec:
         && variables.sides.all(side,
         side.metadata.?annotations[?"drayard.io/node-name"].orValue(variables.node) == variables.node))
       messageExpression: variables.refusal
+      reason: Forbidden
+---
+# Source: drayard/templates/quota.yaml
+# This closes a namespace from the instant that it has a quota until the webhook is asked about it.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: drayard-new-quota
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  # Or the API server would refuse these requests in every namespace until it has found the CRD.
+  failurePolicy: Ignore
+  paramKind: {apiVersion: drayard.io/v1alpha1, kind: DeviceQuota}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims], operations: [CREATE]}
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims/status], operations: [UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [persistentvolumeclaims], operations: [CREATE, UPDATE]}
+      - {apiGroups: [lvm.drayard.io], apiVersions: [v1alpha1], resources: [datasets], operations: [CREATE, UPDATE]}
+  matchConditions:
+    - name: a-claim-is-made-or-allocated
+      expression: >-
+        request.resource.resource != "resourceclaims" || request.operation == "CREATE"
+        || (object.?status.?allocation.hasValue() && !oldObject.?status.?allocation.hasValue())
+    - name: a-pod-has-an-inline-volume
+      expression: >-
+        request.resource.resource != "pods"
+        || object.spec.?volumes.orValue([]).exists(v, v.?csi.?driver.orValue("") in ["topolvm.io", "topolvm.cybozu.com"])
+    - name: a-pvc-is-made-or-changes-its-size-or-class
+      expression: >-
+        request.resource.resource != "persistentvolumeclaims" || request.operation == "CREATE"
+        || object.spec.?resources != oldObject.spec.?resources
+        || object.spec.?storageClassName != oldObject.spec.?storageClassName
+    - name: a-dataset-is-made-or-changes-its-spec
+      expression: >-
+        request.resource.resource != "datasets" || request.operation == "CREATE" || object.spec != oldObject.spec
+  validations:
+    - expression: params.?status.?used.hasValue()
+      messageExpression: >-
+        "DeviceQuota " + params.metadata.name + " is not counted yet; try again in a moment, and
+        if this lasts, see that Drayard's controller runs"
       reason: Forbidden
 ---
 # Source: drayard/templates/reservations.yaml
@@ -1904,7 +2495,7 @@ spec:
       reason: Forbidden
     - expression: >-
         request.userInfo.username != "system:serviceaccount:drayard-system:drayard-controller"
-        || object.?spec == oldObject.?spec
+        || object.?spec == oldObject.?spec && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences && object.metadata.?labels == oldObject.metadata.?labels
       message: the controller may only annotate an IPPool
       reason: Forbidden
 ---
@@ -1934,7 +2525,7 @@ spec:
       expression: >-
         (type(variables.requests) == list ? variables.requests : [])
         .filter(r, (has(r.exactly) ? [r.exactly] : r.?firstAvailable.orValue([])).exists(ask,
-          ask.deviceClassName in ["cni.networking.x-k8s.io","lvm.drayard.io","movable-nic.drayard.io","network.drayard.io","shared-gpu.drayard.io","sriov.drayard.io","vlan.drayard.io","vxlan.drayard.io"]
+          ask.deviceClassName in ["cni.networking.x-k8s.io","dataset.drayard.io","lvm.drayard.io","movable-nic.drayard.io","network.drayard.io","shared-gpu.drayard.io","sriov.drayard.io","vfio-nic.drayard.io","vlan.drayard.io","vxlan.drayard.io"]
           && (ask.?count.orValue(1) > 1 || ask.?allocationMode.orValue("") == "All")))
   validations:
     - expression: size(variables.unsafe) == 0
@@ -1994,6 +2585,30 @@ spec:
         object.spec == oldObject.spec && (request.resource.resource == "volumesnapshots"
         || dyn(object.spec).driver in ["topolvm.io", "topolvm.cybozu.com"])
       message: the controller may change no snapshot's spec, and no content of another CSI driver
+      reason: Forbidden
+    - expression: object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences && object.metadata.?labels == oldObject.metadata.?labels
+      message: the controller may change no snapshot's owners or labels
+      reason: Forbidden
+---
+# Source: drayard/templates/storage.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: drayard-controller-pvcs
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [persistentvolumeclaims], operations: [UPDATE]}
+  matchConditions:
+    - name: from-the-controller
+      expression: request.userInfo.username == "system:serviceaccount:drayard-system:drayard-controller"
+  validations:
+    - expression: object.spec == oldObject.spec && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences && object.metadata.?labels == oldObject.metadata.?labels
+      message: the controller may change only a PVC's annotations, finalizers and status
       reason: Forbidden
 ---
 # Source: drayard/templates/agent-policies.yaml
@@ -2080,6 +2695,31 @@ spec:
   policyName: drayard-controller-volumes
   validationActions: [Deny]
 ---
+# Source: drayard/templates/datasets.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: drayard-dataset-authors
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+  annotations: {helm.sh/resource-policy: keep}
+spec:
+  policyName: drayard-dataset-authors
+  validationActions: [Deny]
+---
+# Source: drayard/templates/datasets.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: drayard-controller-pods
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: drayard-controller-pods
+  validationActions: [Deny]
+---
 # Source: drayard/templates/endpoints.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -2143,6 +2783,19 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: drayard-agent-addresses
+  validationActions: [Deny]
+---
+# Source: drayard/templates/quota.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: drayard-new-quota
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: drayard-new-quota
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
   validationActions: [Deny]
 ---
 # Source: drayard/templates/reservations.yaml
@@ -2215,4 +2868,16 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: drayard-controller-snapshots
+  validationActions: [Deny]
+---
+# Source: drayard/templates/storage.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: drayard-controller-pvcs
+  labels:
+    app.kubernetes.io/name: drayard
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: drayard-controller-pvcs
   validationActions: [Deny]

@@ -137,8 +137,8 @@ def fresh() -> str:
     """The file as it should be. All but the definitions named `generated.*` is kept."""
     definitions = _Definitions()
     agent: dict[str, Schema] = {}
-    for driver in DRIVERS.values():
-        agent |= definitions.keys(inspect.type_info(driver.config_type))
+    for section in agent_config.SECTIONS.values():
+        agent |= definitions.keys(inspect.type_info(section))
     definitions.add_file("agent", agent, agent_config.VERSION)
     controller = {
         name: definitions.value(inspect.type_info(feature.config_type), optional=True)

@@ -1,6 +1,6 @@
 # `make reference` turns the comments in this file into docs/reference/chart-values.md.
 
-# The one image of the agent and the controller.
+# The one image of the agent, the controller and the proxy.
 image:
   # Where you pushed the image that deploy/Containerfile builds.
   repository: localhost/drayard
@@ -35,7 +35,7 @@ host:
   # A folder from which the container runtime reads CDI specs.
   cdiDir: /var/run/cdi
 
-# The logs of the agent and the controller.
+# The logs of the agent, the controller and the proxy.
 log:
   # `text` or `json`.
   format: text
@@ -74,7 +74,8 @@ agent:
 
 # The Deployment.
 controller:
-  # Needed for PVCs, cluster-wide pools, profiles and scale to zero. Claims need only the agent.
+  # Needed for PVCs, Datasets, cluster-wide pools, Multus's annotations, quotas, profiles and scale to
+  # zero. Other claims need only the agent.
   enabled: true
   # All replicas answer webhooks. The one that holds the Lease does the rest.
   replicas: 2
@@ -102,6 +103,36 @@ controller:
   # More mounts for the container.
   volumeMounts: []
 
+# The proxy that holds a sleeping model's requests: see docs/guides/scale-to-zero.md.
+hold:
+  # Install it, and let the controller divert the Services that workloads name in drayard.io/hold.
+  enabled: false
+  # Each replica can hold requests and wake models.
+  replicas: 2
+  # How many requests may wait for one model, in one replica.
+  maxRequests: 256
+  # How large their bodies may be together.
+  maxBytes: 64Mi
+  # How long a request may wait. Let it cover the pod's start and the loading of the model.
+  timeoutSeconds: 600
+  # More paths of health checks or metrics, whose GET wakes no model.
+  quietPaths: []
+  # The pod's node selector.
+  nodeSelector: {}
+  # The pod's affinity.
+  affinity: {}
+  # The pod's tolerations.
+  tolerations: []
+  # The pod's PriorityClass.
+  priorityClassName: system-cluster-critical
+  # No limit: each model that is waking may add `maxBytes`.
+  resources:
+    requests: {cpu: 20m, memory: 96Mi}
+  # More annotations for the pod.
+  podAnnotations: {}
+  # More labels for the pod.
+  podLabels: {}
+
 # The DeviceClasses that the chart installs.
 deviceClasses:
   # Serve pods that ask for a GPU in the old way, under resources.limits. Each entry is a vendor
@@ -113,7 +144,7 @@ deviceClasses:
 
 # Admission policies, which docs/design/security.md explains.
 policies:
-  # Hold each agent to its own node's slices, claims and Node.
+  # Let each agent write only the objects of its own node.
   confineAgents: true
   # Refuse the claims that crash the scheduler of Kubernetes 1.34. `auto` means on 1.34 only.
   guardScheduler: auto

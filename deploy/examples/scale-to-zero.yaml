@@ -10,13 +10,24 @@ spec:
       requests:
         - {name: gpu, exactly: {deviceClassName: gpu.drayard.io}}
 ---
+apiVersion: v1
+kind: Service
+metadata:
+  name: llama
+spec:
+  selector: {app: llama}
+  ports:
+    - {name: http, port: 80, targetPort: http}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: llama
   annotations:
-    # The name that the server reports as model_name. This line is all that opts in.
+    # The name that the server reports as model_name. This line lets it sleep.
     drayard.io/model-id: meta/llama-3.1-8b
+    # For a request to its Service to wake it, install the proxy and add this:
+    # drayard.io/hold: llama
 spec:
   replicas: 2
   selector:

@@ -12,8 +12,12 @@ def of_kind(objects, *kinds):
 
 
 def rules(objects, prefix="drayard-"):
-    roles = of_kind(objects, "Role", "ClusterRole")
-    return [rule for name in roles if name.startswith(prefix) for rule in roles[name]["rules"]]
+    return [
+        rule
+        for (kind, name), role in objects.items()
+        if kind in ("Role", "ClusterRole") and name.startswith(prefix)
+        for rule in role["rules"]
+    ]
 
 
 def test_the_rendered_manifest_is_in_step_with_the_chart():
@@ -56,6 +60,38 @@ def test_a_policy_confines_every_write_of_an_agent_but_its_events():
     assert written - confined == {"events"}
 
 
+def test_a_policy_confines_every_write_of_the_controller_and_the_proxy_to_objects_of_others():
+    everything = {"multus": {"namespaces": ["a"]}, "datasets": {"namespaces": ["a"]}}
+    objects = rendered(
+        "--set=hold.enabled=true", f"--set-json=controller.config={json.dumps(everything)}"
+    )
+    policies = of_kind(objects, "ValidatingAdmissionPolicy").values()
+
+    def unconfined(account):
+        written = {
+            resource
+            for rule in rules(objects, account)
+            if {"create", "update", "patch", "delete"} & set(rule["verbs"])
+            and "resourceNames" not in rule
+            for resource in rule["resources"]
+        }
+        return written - {
+            resource
+            for policy in policies
+            if f':{account}"' in str(policy["spec"])
+            for rule in policy["spec"]["matchConstraints"]["resourceRules"]
+            for resource in rule["resources"]
+        }
+
+    statuses = {
+        f"{kind}/status"
+        for kind in ("datasets", "devicequotas", "networks", "persistentvolumeclaims")
+    }
+    its_own = {"events", "leases", "logicalvolumes", "csistoragecapacities"}
+    assert unconfined("drayard-controller") == statuses | its_own
+    assert unconfined("drayard-hold") == {"events"}
+
+
 def test_the_scheduler_guard_is_for_1_34_alone():
     guard = ("ValidatingAdmissionPolicy", "drayard-scheduler-guard")
     assert guard in rendered()
@@ -68,7 +104,13 @@ def test_what_is_off_leaves_no_class_no_pod_and_no_right():
     assert not [name for _, name in objects if "controller" in name]
     assert not of_kind(objects, "MutatingWebhookConfiguration", "CSIDriver")
     granted = {resource for rule in rules(objects) for resource in rule["resources"]}
-    assert not granted & {"ipaddresses", "logicalvolumes", "persistentvolumes"}
+    assert not granted & {
+        "ipaddresses",
+        "logicalvolumes",
+        "persistentvolumes",
+        "networks",
+        "namespaces",
+    }
 
 
 def test_the_hosts_folders_are_mounted_where_the_values_say():
@@ -88,6 +130,8 @@ def test_the_monitoring_objects_carry_the_shipped_files():
     shipped = DEPLOY / "chart/monitoring"
     alerts = yaml.safe_load((shipped / "alerts.yaml").read_text())
     assert objects["PrometheusRule", "drayard"]["spec"] == alerts
+    gpus = yaml.safe_load((shipped / "gpus.yaml").read_text())
+    assert objects["PrometheusRule", "drayard-gpus"]["spec"] == gpus
     dashboard = objects["ConfigMap", "drayard-dashboard"]["data"]["drayard.json"]
     assert dashboard == (shipped / "dashboard.json").read_text()
 
@@ -106,12 +150,13 @@ def test_a_bad_value_is_refused_by_name(setting, cause):
     assert cause in result.stderr
 
 
-def test_the_alerts_fire_when_they_should_and_only_then():
-    cases = DEPLOY.parent / "tests/deploy/alerts.yaml"
+@pytest.mark.parametrize("file", ["alerts.yaml", "gpus.yaml"])
+def test_the_alerts_fire_when_they_should_and_only_then(file):
+    cases = DEPLOY.parent / "tests/deploy" / file
     result = subprocess.run(["promtool", "test", "rules", cases], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
-    groups = yaml.safe_load((DEPLOY / "chart/monitoring/alerts.yaml").read_text())["groups"]
-    names = [rule["alert"] for group in groups for rule in group["rules"]]
+    groups = yaml.safe_load((DEPLOY / "chart/monitoring" / file).read_text())["groups"]
+    names = [rule["alert"] for group in groups for rule in group["rules"] if "alert" in rule]
     assert [name for name in names if name not in cases.read_text()] == []
 
 

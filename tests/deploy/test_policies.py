@@ -20,6 +20,13 @@ def as_node1(kube, node1):
     return Kube(token=agent_token(kube, "--bound-object-kind=Pod", f"--bound-object-name={pod}"))
 
 
+@pytest.fixture(scope="module")
+def controller(kube):
+    return Kube(
+        token=kube.kubectl("-n", "drayard", "create", "token", "drayard-controller").strip()
+    )
+
+
 def create_slice(client, driver="gpu.drayard.io", **where):
     pool = {"name": "trial", "generation": 1, "resourceSliceCount": 1}
     body = {"metadata": {"name": "trial"}, "spec": {"driver": driver, "pool": pool, **where}}
@@ -100,6 +107,23 @@ def test_an_agent_mends_an_ip_address_but_takes_over_no_others(as_node1, kube, n
             as_node1.request("PATCH", path, patch, MERGE)
 
 
+def test_an_agent_takes_no_address_in_the_name_of_a_service(as_node1, kube):
+    uid = kube.get("node", "node1")["metadata"]["uid"]
+    metadata = {
+        "name": "198.19.18.2",
+        "labels": {"ipaddress.kubernetes.io/managed-by": "drayard.io"},
+        "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": "node1", "uid": uid}],
+    }
+
+    def create(resource):
+        body = {"metadata": metadata, "spec": {"parentRef": {"resource": resource, "name": "a"}}}
+        return as_node1.request("POST", "/apis/networking.k8s.io/v1/ipaddresses?dryRun=All", body)
+
+    assert create("nodes")
+    with pytest.raises(ApiError, match="only that node's addresses"):
+        create("services")
+
+
 def test_an_agent_reads_no_secret(as_node1):
     with pytest.raises(ApiError, match="cannot get resource"):
         as_node1.request("GET", "/api/v1/namespaces/drayard/secrets/drayard-controller-tls")
@@ -161,10 +185,7 @@ def test_an_agent_writes_one_annotation_and_only_on_its_own_nodes_pods(as_node1,
             patch("node1", other)
 
 
-def test_the_controller_makes_only_its_own_kinds_of_secret_slice_and_volume(kube):
-    token = kube.kubectl("-n", "drayard", "create", "token", "drayard-controller").strip()
-    controller = Kube(token=token)
-
+def test_the_controller_makes_only_its_own_kinds_of_secret_slice_and_volume(controller):
     def create(path, **body):
         return controller.request("POST", f"{path}?dryRun=All", {"metadata": {"name": "a"}, **body})
 
@@ -180,6 +201,30 @@ def test_the_controller_makes_only_its_own_kinds_of_secret_slice_and_volume(kube
     assert create("/api/v1/persistentvolumes", spec=spec | ours)
     with pytest.raises(ApiError, match="only the PersistentVolumes of its CSI driver"):
         create("/api/v1/persistentvolumes", spec=spec | {"hostPath": {"path": "/trial"}})
+
+
+@pytest.mark.parametrize("kind", ["PersistentVolumeClaim", "Network"])
+def test_the_controller_cannot_hand_an_object_to_the_garbage_collector(controller, module_ns, kind):
+    name = module_ns.name
+    if kind == "Network":
+        version, path = "network.drayard.io/v1alpha1", "/apis/network.drayard.io/v1alpha1/networks"
+        spec = {"config": {"type": "macvlan"}, "parent": "none"}
+    else:
+        version, path = "v1", f"/api/v1/namespaces/{name}/persistentvolumeclaims"
+        size = {"requests": {"storage": "1Gi"}}
+        spec = {"storageClassName": "", "accessModes": ["ReadWriteOnce"], "resources": size}
+    module_ns.apply({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec})
+
+    def patch(**metadata):
+        return controller.request(
+            "PATCH", f"{path}/{name}?dryRun=All", {"metadata": metadata}, MERGE
+        )
+
+    assert patch(finalizers=["drayard.io/trial"])["metadata"]["finalizers"] == ["drayard.io/trial"]
+    gone = {"apiVersion": "v1", "kind": "Node", "name": "gone", "uid": "1"}
+    for change in ({"ownerReferences": [gone]}, {"labels": {"team": "other"}}):
+        with pytest.raises(ApiError, match=r"the controller may (change|write) only"):
+            patch(**change)
 
 
 @pytest.mark.parametrize("kind", ["resourceclaims", "resourceclaimtemplates"])
@@ -203,3 +248,9 @@ def test_a_claim_that_can_crash_the_scheduler_of_1_34_is_refused(kube, module_ns
     ):
         with pytest.raises(ApiError, match=r"request 'two'.* one request for each device"):
             create(**request)
+
+
+def test_an_agent_does_not_change_its_cordons(as_node1):
+    patch = {"metadata": {"annotations": {"drayard.io/cordons": '{"version":1}'}}}
+    with pytest.raises(ApiError, match="may not change its node's cordons"):
+        patch_node(as_node1, "node1", patch)

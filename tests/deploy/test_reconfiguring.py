@@ -1,8 +1,11 @@
+import re
+
 import pytest
 
 from lab.agents import Agent
 from lab.programs import wait_for
 from tests.deploy.workloads import nic_names, nic_share, offered
+from tests.drayard.scheduling.running import drayard
 
 pytestmark = pytest.mark.disruptive
 
@@ -31,6 +34,8 @@ def test_a_config_takes_effect_with_no_restart_and_a_broken_one_does_not(
         return any("unknown key 'nicks'; did you mean 'nics'?" in one["message"] for one in found)
 
     wait_for("the event", event)
+    refused = "the agents? on node1.* refused the config: .*unknown key 'nicks'"
+    wait_for("doctor's finding", lambda: re.search(refused, drayard("doctor", code=None)))
     assert not agent.trouble()
     assert offered(kube, node1.name) == devices
 

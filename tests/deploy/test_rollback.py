@@ -9,7 +9,7 @@ from lab.agents import NAMESPACE, Agent
 from lab.programs import run, wait_for
 from tests.deploy.workloads import NETWORK, nic_share
 
-pytestmark = pytest.mark.disruptive
+pytestmark = [pytest.mark.disruptive, pytest.mark.slow]
 
 AT_ONCE = "--set=agent.maxUnavailable=3"
 POOL = {"ranges": [{"subnet": "198.19.77.0/29"}]}

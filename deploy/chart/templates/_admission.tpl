@@ -1,6 +1,6 @@
 {{/*
 An enforced ValidatingAdmissionPolicy named drayard-NAME. The caller goes on with the rest of `spec`.
-Takes a dict: root and name.
+Takes a dict: root, name, and perhaps `keep`, for one that outlasts the release.
 */}}
 {{- define "drayard.policy" -}}
 ---
@@ -9,6 +9,9 @@ kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: drayard-{{ .name }}
   labels: {{- include "drayard.labels" .root | nindent 4 }}
+  {{- if .keep }}
+  annotations: {helm.sh/resource-policy: keep}
+  {{- end }}
 spec:
   policyName: drayard-{{ .name }}
   validationActions: [Deny]
@@ -18,6 +21,9 @@ kind: ValidatingAdmissionPolicy
 metadata:
   name: drayard-{{ .name }}
   labels: {{- include "drayard.labels" .root | nindent 4 }}
+  {{- if .keep }}
+  annotations: {helm.sh/resource-policy: keep}
+  {{- end }}
 spec:
   failurePolicy: Fail
 {{- end }}
@@ -32,6 +38,14 @@ spec:
 {{- define "drayard.fromController" -}}
 - name: from-the-controller
   expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:drayard-controller"
+{{- end }}
+
+{{/*
+CEL: whether an update leaves an object's owners and labels. With an owner that does not exist, the
+garbage collector deletes the object, so whoever may set one needs no right to delete.
+*/}}
+{{- define "drayard.sameOwnersAndLabels" -}}
+object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences && object.metadata.?labels == oldObject.metadata.?labels
 {{- end }}
 
 {{/* The variable `node`: where the pod runs that the token was issued to, or "" for any other token. */}}

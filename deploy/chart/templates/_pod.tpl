@@ -1,4 +1,4 @@
-{{/* What the two pod specs share. Takes a dict: root and component. */}}
+{{/* What the pod specs share. Takes a dict: root and component. */}}
 {{- define "drayard.placement" -}}
 {{- $values := get .root.Values .component -}}
 serviceAccountName: drayard-{{ .component }}
@@ -55,4 +55,30 @@ readinessProbe:
   httpGet: {path: /readyz, port: metrics}
   periodSeconds: 5
   timeoutSeconds: 5
+{{- end }}
+
+{{/* Replicas on different nodes, where there are enough. Takes the component. */}}
+{{- define "drayard.spread" -}}
+topologySpreadConstraints:
+  - maxSkew: 1
+    topologyKey: kubernetes.io/hostname
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels: {{- include "drayard.selector" . | nindent 8 }}
+{{- end }}
+
+{{/* For the pod, and for the container, of every process but the agent. */}}
+{{- define "drayard.nonRoot" -}}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+{{- end }}
+{{- define "drayard.confined" -}}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}

@@ -53,6 +53,10 @@
           key.matches(variables.ours) || pair[0][?key] == pair[1][?key])))
       message: an agent may change only the labels and annotations of drayard.io and capacity.topolvm.io
       reason: Forbidden
+    - expression: >-
+        variables.annotations[0][?"drayard.io/cordons"] == variables.annotations[1][?"drayard.io/cordons"]
+      message: an agent may not change its node's cordons
+      reason: Forbidden
 {{ include "drayard.policy" (dict "root" . "name" "agent-claims") }}
   matchConstraints:
     resourceRules:

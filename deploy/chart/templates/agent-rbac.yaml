@@ -28,13 +28,15 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get]
+  {{- if .Values.drivers.network }}
   - apiGroups: [network.drayard.io]
     resources: [networks]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   # A namespace's labels say which networks its claims may join.
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get]
+  {{- end }}
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

@@ -26,7 +26,7 @@ rules:
 rules:
   # A feature that has a webhook adds `patch` on that one configuration, by name.
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [mutatingwebhookconfigurations]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]

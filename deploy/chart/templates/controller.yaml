@@ -45,17 +45,8 @@ spec:
   template:
     metadata: {{- include "drayard.podMetadata" $pod | nindent 6 }}
     spec: {{- include "drayard.placement" $pod | nindent 6 }}
-      topologySpreadConstraints:
-        - maxSkew: 1
-          topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels: {{- include "drayard.selector" "controller" | nindent 14 }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+      {{- include "drayard.spread" "controller" | nindent 6 }}
+      {{- include "drayard.nonRoot" . | nindent 6 }}
       containers:
         - name: controller
           image: {{ include "drayard.image" . | quote }}
@@ -74,11 +65,7 @@ spec:
           lifecycle:
             preStop: {sleep: {seconds: 2}}
           resources: {{- toYaml .Values.controller.resources | nindent 12 }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-          terminationMessagePolicy: FallbackToLogsOnError
+          {{- include "drayard.confined" . | nindent 10 }}
           volumeMounts:
             - {name: config, mountPath: /etc/drayard/controller, readOnly: true}
             - {name: agent-config, mountPath: /etc/drayard/agent, readOnly: true}

@@ -19,10 +19,16 @@ spec:
           {{- range $key := keys $class.attributes | sortAlpha }}
           && device.attributes[{{ quote $class.driver }}].{{ $key }} == {{ get $class.attributes $key | toJson }}
           {{- end }}
+          {{- range $key, $value := $class.unless }}
+          && device.attributes[{{ quote $class.driver }}].?{{ $key }}.orValue("") != {{ toJson $value }}
+          {{- end }}
+          {{- with $class.when }}
+          && device.attributes[{{ quote $class.driver }}].?{{ . }}.orValue(false)
+          {{- end }}
   {{- with $class.extendedResourceName }}
   extendedResourceName: {{ . }}
   {{- end }}
-  {{- with get $.Values.deviceClasses.config $name }}
+  {{- with concat ($class.config | default list) (get $.Values.deviceClasses.config $name | default list) }}
   config: {{- toYaml . | nindent 4 }}
   {{- end }}
 {{- end }}

@@ -13,6 +13,14 @@ rules:
         resources: [endpointslices]
         operations: [CREATE, UPDATE, DELETE]
   matchConditions: {{- include "drayard.fromController" . | nindent 4 }}
+    {{- if .Values.hold.enabled }}
+    # The policies drayard-hold-* judge the slices that lead to the proxy, and those of Kubernetes.
+    - name: not-about-the-proxy
+      expression: >-
+        ![object, oldObject].all(side, side == null
+        || side.metadata.?labels[?"endpointslice.kubernetes.io/managed-by"].orValue("")
+        in ["hold.drayard.io", "endpointslice-controller.k8s.io"])
+    {{- end }}
   validations:
     - expression: >-
         [object, oldObject].all(side, side == null

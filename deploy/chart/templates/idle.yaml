@@ -42,23 +42,13 @@ rules:
         resources: [deployments, statefulsets]
         operations: [UPDATE]
   matchConditions: {{- include "drayard.fromController" . | nindent 4 }}
-  variables:
-    - name: specs
-      expression: "[dyn(object.spec), dyn(oldObject.spec)]"
-    - name: annotations
-      expression: "[object.metadata.?annotations.orValue({}), oldObject.metadata.?annotations.orValue({})]"
+  variables: {{- include "drayard.workloadSides" . | nindent 4 }}
   validations:
     - expression: variables.annotations[1].exists(key, key in ["drayard.io/model-id", "drayard.io/asleep"])
       message: the controller may scale only a workload that has the annotation drayard.io/model-id
       reason: Forbidden
     - expression: >-
-        variables.specs.all(side, side.all(key,
-          key == "replicas" || variables.specs[0][?key] == variables.specs[1][?key]))
-        && variables.annotations.all(side, side.all(key,
-          key == "drayard.io/asleep" || variables.annotations[0][?key] == variables.annotations[1][?key]))
-        && object.metadata.?labels == oldObject.metadata.?labels
-        && object.metadata.?finalizers == oldObject.metadata.?finalizers
-        && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
+        {{- include "drayard.onlyScales" . | nindent 8 }}
       message: the controller may change only a workload's replicas and its annotation drayard.io/asleep
       reason: Forbidden
 {{- end }}

@@ -27,6 +27,12 @@ kind: PrometheusRule
 metadata: {{- include "drayard.monitoringMetadata" . | nindent 2 }}
   name: drayard
 spec: {{- .Files.Get "monitoring/alerts.yaml" | nindent 2 }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata: {{- include "drayard.monitoringMetadata" . | nindent 2 }}
+  name: drayard-gpus
+spec: {{- .Files.Get "monitoring/gpus.yaml" | nindent 2 }}
 {{- end }}
 {{- if .Values.monitoring.dashboard }}
 ---

@@ -181,7 +181,8 @@ rules:
   validations:
     - expression: >-
         (request.operation == "UPDATE" && object.?spec == oldObject.?spec
-        && object.metadata.?annotations == oldObject.metadata.?annotations)
+        && object.metadata.?annotations == oldObject.metadata.?annotations
+        && {{ include "drayard.sameOwnersAndLabels" . }})
         {{- if include "drayard.multus" . }}
         || (request.operation == "CREATE" ? object : oldObject).metadata.?annotations[?"network.drayard.io/definition"].hasValue()
         {{- end }}

@@ -28,6 +28,9 @@ rules:
         && variables.metadata.?labels[?"ipaddress.kubernetes.io/managed-by"].orValue("") == "drayard.io"
       messageExpression: variables.refusal
       reason: Forbidden
+    - expression: variables.parent in ["resourceclaims", "pods", "nodes"]
+      messageExpression: variables.refusal
+      reason: Forbidden
     # An agent mends an IPAddress whose labels or owner were edited, but takes over no other's.
     - expression: >-
         request.operation != "UPDATE" || (variables.parent in ["resourceclaims", "pods"]

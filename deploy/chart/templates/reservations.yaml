@@ -91,7 +91,7 @@ rules:
       reason: Forbidden
     - expression: >-
         request.userInfo.username != "system:serviceaccount:{{ .Release.Namespace }}:drayard-controller"
-        || object.?spec == oldObject.?spec
+        || object.?spec == oldObject.?spec && {{ include "drayard.sameOwnersAndLabels" . }}
       message: the controller may only annotate an IPPool
       reason: Forbidden
 {{- end }}

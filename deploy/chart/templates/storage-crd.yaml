@@ -30,11 +30,12 @@ spec:
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
         - {name: Group, type: string, jsonPath: .status.volumeGroup, priority: 1}
         - {name: Source, type: string, jsonPath: .status.source, priority: 1}
+        - {name: Dataset, type: string, jsonPath: .spec.dataset.name, priority: 1}
         - {name: Encrypted, type: boolean, jsonPath: .status.encrypted, priority: 1}
         - {name: Message, type: string, jsonPath: .status.message, priority: 1}
       schema:
         openAPIV3Schema:
-          description: The controller's request to a node's agent for the volume of one PersistentVolume or one snapshot.
+          description: The controller's request to a node's agent for the volume of one PersistentVolume, one snapshot or one copy of a Dataset.
           type: object
           x-kubernetes-preserve-unknown-fields: true
           required: [spec]
@@ -80,6 +81,18 @@ spec:
                 source: {type: string, description: "The thin LV that it is a snapshot, a restore or a clone of."}
                 encrypted: {type: boolean, description: Whether its content is to be inside LUKS2.}
                 snapshot: {type: boolean, description: "Whether it is a snapshot, which is read-only and has no PV."}
+                dataset:
+                  description: The Dataset that it is a copy of.
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    namespace: {type: string, description: Its namespace.}
+                    name: {type: string, description: Its name.}
+                    uid: {type: string, description: Its UID.}
+                    revision: {type: string, description: The revision of its spec.}
+                    generation: {type: integer, format: int64, description: Its generation when the copy was asked for.}
+                fillPod: {type: string, description: The UID of the one pod that may write to that copy.}
+                filled: {type: boolean, description: "Whether that pod has succeeded, so that the copy is to be sealed."}
                 claim:
                   description: The PVC that it was made or found for, or that it is a snapshot of.
                   type: object
@@ -103,6 +116,8 @@ spec:
                 volumeGroup: {type: string, description: The volume group that has the LV.}
                 source: {type: string, description: "The LV that it was copied from, as its tags say."}
                 encrypted: {type: boolean, description: Whether its tags say that it is encrypted.}
+                copyState: {type: string, description: "Of a Dataset's copy: Open, Interrupted, Sealed or Retired."}
+                used: {type: string, description: How much that copy holds.}
                 observedGeneration:
                   description: The generation of the spec that this status answers.
                   type: integer

@@ -78,6 +78,18 @@ rules:
         || dyn(object.spec).driver in ["topolvm.io", "topolvm.cybozu.com"])
       message: the controller may change no snapshot's spec, and no content of another CSI driver
       reason: Forbidden
+    - expression: {{ include "drayard.sameOwnersAndLabels" . }}
+      message: the controller may change no snapshot's owners or labels
+      reason: Forbidden
+{{ include "drayard.policy" (dict "root" . "name" "controller-pvcs") }}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [persistentvolumeclaims], operations: [UPDATE]}
+  matchConditions: {{- include "drayard.fromController" . | nindent 4 }}
+  validations:
+    - expression: object.spec == oldObject.spec && {{ include "drayard.sameOwnersAndLabels" . }}
+      message: the controller may change only a PVC's annotations, finalizers and status
+      reason: Forbidden
 {{ include "drayard.webhook" (dict "root" . "name" "data-sources") }}
     # Without it the provisioner sends the PVC to its source's node, a moment later.
     failurePolicy: Ignore
