@@ -1,5 +1,7 @@
 # docs/design/development.md explains these targets. Each installs what it needs, and says so.
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# Many tests run a command, which without its bytecode would compile the source at each start.
+unexport PYTHONDONTWRITEBYTECODE
 VENV := .venv/installed
 # `make test LAB=exec` uses the lab that `python -m lab up` left running, and boots none.
 LAB ?= run
@@ -10,8 +12,8 @@ PAIR := --no-print-directory --jobs=2 --keep-going --output-sync=target
 BENCH ?= $(filter-out _%,$(basename $(notdir $(wildcard lab/bench/*.py))))
 PROTOS := $(shell find agent cni dra drayard gpu lvm -name '*.proto')
 
-.PHONY: help demo lab check test bench soak proto schema reference setup tools lint unit local \
-	cluster lanes lane-vm lane-namespaces
+.PHONY: help demo lab check test slow bench soak fuzz proto schema reference setup tools lint unit \
+	cluster lanes lane-vm lane-namespaces lane-local lane-disruptive
 
 help:
 	@sed -n 's/^\([a-z]*\):.*## /make \1\t/p' Makefile
@@ -25,14 +27,21 @@ lab: $(VENV) ## a shell with that cluster, which ends with the shell (root)
 check: tools ## the linters, the type checker and the tests that need no root
 	@$(MAKE) $(PAIR) lint unit
 
-test: setup ## all of the checks and tests (root)
-	@$(MAKE) $(PAIR) cluster lint local
+test: setup ## the checks and the tests, as CI runs them (root)
+	@$(MAKE) $(PAIR) cluster lint
+
+slow: setup ## the tests that `make test` has no time for (root)
+	@$(IN_LAB) $(PYTEST) -m slow
 
 bench: setup ## the benchmarks; BENCH=NAME runs one (root)
 	@$(IN_LAB) sh -ec 'for name in $(BENCH); do echo "== $$name"; python -m lab.bench.$$name; done'
 
 soak: setup ## random claims, kills and audits for a long time (root)
 	@$(IN_LAB) python -m lab.soak $(SOAK)
+
+fuzz: $(VENV) ## atheris on each parser for ten minutes; FUZZ= passes it options
+	@python -m pip install --quiet atheris==3.0.0
+	python -m lab.fuzz $(FUZZ)
 
 proto: $(VENV) ## generate the code for the .proto files again
 	python -m grpc_tools.protoc -I. --python_out=. --mypy_out=. $(PROTOS)
@@ -62,20 +71,22 @@ lint: $(VENV)
 unit: $(VENV)
 	$(PYTEST) -m "not root and not cluster"
 
-local: $(VENV)
-	$(PYTEST) -m "not cluster"
-
-# The VM is one emulated machine with two of each device, so its tests run one at a time. Those on
-# the other nodes mostly wait, and run beside them.
 cluster:
 	@+MAKEFLAGS= $(IN_LAB) make --no-print-directory lanes
 
+# Each starts when a core is free. The emulated VM is the longest, and any third lane would slow it.
+# The disruptive tests mostly wait, so those that need no cluster run beside them.
 lanes:
-	@status=0; $(MAKE) $(PAIR) lane-vm lane-namespaces || status=1; \
-	$(PYTEST) -m disruptive || status=1; exit $$status
+	@$(MAKE) $(PAIR) lane-vm lane-namespaces lane-local lane-disruptive
 
 lane-vm:
-	$(PYTEST) -m "vm and not disruptive"
+	$(PYTEST) -m "vm and not disruptive and not slow"
 
 lane-namespaces:
-	$(PYTEST) -m "cluster and not vm and not disruptive"
+	$(PYTEST) -m "cluster and not vm and not disruptive and not slow"
+
+lane-local:
+	$(PYTEST) -m "not cluster"
+
+lane-disruptive:
+	$(PYTEST) -m "disruptive and not slow"

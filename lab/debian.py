@@ -78,17 +78,19 @@ def unpack(suite: str, packages: Sequence[str], into: Path) -> None:
     """
     with _apt(suite) as options, tempfile.TemporaryDirectory() as downloads:
         say(f"unpacking from Debian {suite} into {into}: {' '.join(packages)}")
-        names = [name for package in packages for name in _resolve(package, options)]
+        names = _resolve(packages, options)
         run("apt-get", *options, "download", *names, cwd=downloads)
         for archive in Path(downloads).glob("*.deb"):
             run("dpkg", "-x", archive, into)
 
 
-def _resolve(package: str, options: Sequence[str]) -> list[str]:
-    if package.endswith(">"):
-        words = run("apt-cache", *options, "depends", package[:-1]).split()
-        return [words[words.index("Depends:") + 1]]
-    if package.endswith("+"):
-        steps = run("apt-get", *options, "install", "-s", "--no-install-recommends", package[:-1])
-        return [step.split()[1] for step in steps.splitlines() if step.startswith("Inst ")]
-    return [package]
+def _resolve(packages: Sequence[str], options: Sequence[str]) -> set[str]:
+    names = {package for package in packages if not package.endswith((">", "+"))}
+    for package in packages:
+        if package.endswith(">"):
+            words = run("apt-cache", *options, "depends", package[:-1]).split()
+            names.add(words[words.index("Depends:") + 1])
+    if whole := [package[:-1] for package in packages if package.endswith("+")]:
+        steps = run("apt-get", *options, "install", "-s", "--no-install-recommends", *whole)
+        names.update(step.split()[1] for step in steps.splitlines() if step.startswith("Inst "))
+    return names

@@ -5,8 +5,8 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from lab import layout, tools
-from lab.programs import run
+from lab import debian, layout, tools
+from lab.programs import attempt, run
 
 FOR_THE_ROOT = (
     "virtio_pci",
@@ -22,10 +22,12 @@ AT_BOOT = (
     *("dm-thin-pool", "dm-raid", "raid1", "loop", "xfs", "btrfs"),
     *("dm-crypt", "xts", "gf128mul", "crypto_simd"),
     *("bridge", "veth", "macvlan"),
+    *("vfio-pci", "vfio_iommu_type1"),
 )
 # The kernel loads these when they are first used.
 ON_DEMAND = (
-    *("8021q", "bonding", "ipvlan", "vxlan", "dummy", "rdma_rxe", "ib_uverbs"),
+    *("8021q", "bonding", "ipvlan", "vxlan", "dummy"),
+    *("rdma_rxe", "ib_uverbs", "ib_umad", "ib_ipoib", "rdma_ucm"),
     *("ifb", "sch_tbf", "sch_ingress", "cls_u32", "act_mirred"),
     *("algif_skcipher", "dm-snapshot", "dm-multipath", "dm-round-robin", "scsi_debug", "sd_mod"),
 )
@@ -36,17 +38,36 @@ def prepare() -> Path:
     (kernel,) = tools.STABLE.glob("boot/vmlinuz-*")
     init = (layout.SCRIPTS / "initramfs").read_text()
     inputs = (kernel.name, init, FOR_THE_ROOT, AT_BOOT, ON_DEMAND)
-    return tools.once(layout.CACHE / "kernel", inputs, lambda folder: _fill(folder, kernel))
+    return tools.once(
+        layout.CACHE / "kernel", inputs, lambda folder: _fill(folder, kernel, tools.STABLE)
+    )
 
 
-def _fill(folder: Path, kernel: Path) -> None:
-    version = kernel.name.removeprefix("vmlinuz-")
+def prepare_testing() -> Path:
+    """The same for the kernel of Debian's testing release, whose soft RoCE works in pods."""
+
+    def fill(folder: Path) -> None:
+        packages = folder / "packages"
+        debian.unpack("forky", ["linux-image-amd64+"], packages)
+        (kernel,) = packages.glob("usr/lib/modules/*/vmlinuz")
+        _fill(folder, kernel, packages)
+        shutil.rmtree(packages)
+
+    inputs = ((layout.SCRIPTS / "initramfs").read_text(), FOR_THE_ROOT)
+    return tools.once(layout.CACHE / "kernel-testing", inputs, fill)
+
+
+def _fill(folder: Path, kernel: Path, packages: Path) -> None:
     shutil.copy(kernel, folder / "vmlinuz")
     (folder / "lib").mkdir()
-    run("cp", "-al", tools.STABLE / "usr/lib/modules", folder / "lib")
+    run("cp", "-al", packages / "usr/lib/modules", folder / "lib")
+    (version,) = (path.name for path in (folder / "lib/modules").iterdir())
 
     def files_of(modules: Sequence[str]) -> list[Path]:
-        steps = run("modprobe", "-d", folder, "-S", version, "-a", "--show-depends", *modules)
+        """A newer kernel may have done away with some."""
+        steps = attempt(
+            "modprobe", "-d", folder, "-S", version, "-a", "--show-depends", *modules
+        ).stdout
         words = (line.split() for line in steps.splitlines())
         return list(dict.fromkeys(Path(step[1]) for step in words if step[0] == "insmod"))
 

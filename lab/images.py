@@ -3,7 +3,7 @@
 import re
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from lab import layout, tools
@@ -14,12 +14,17 @@ from lab.programs import Word, background, run, wait_for
 BUSYBOX = "docker.io/library/busybox:1.37"
 TOOLS = "localhost/tools:lab"
 POSTGRES = "localhost/postgres:lab"
+FAST_PATH = "localhost/fast-path:lab"
 DRAYARD = "localhost/drayard:lab"
 
 TOOL_PROGRAMS = ("iperf3", "ip", "tc", "ethtool", "fio")
 POSTGRES_PROGRAMS = (
     *("postgres", "initdb", "pg_ctl", "pg_checksums"),
     *("psql", "pgbench", "pg_amcheck", "pg_isready"),
+)
+FAST_PATH_PROGRAMS = (
+    *("dpdk-testpmd", "rdma", "ibv_devices", "ibv_devinfo"),
+    *("ibv_rc_pingpong", "rping", "ib_write_bw"),
 )
 IMPORT: Sequence[Word] = ("-n", "k8s.io", "images", "import", "--local")
 
@@ -51,28 +56,53 @@ def _tools_layer(root: Path) -> Layer:
     return _pack(root)
 
 
+def _copy_programs(
+    packages: Path, root: Path, programs: Sequence[Path], plugins: Iterable[Path]
+) -> None:
+    """Copy programs out of unpacked packages, with their plugins and the libraries of both."""
+    libraries = packages / "usr/lib/x86_64-linux-gnu"
+    loader = libraries / "ld-linux-x86-64.so.2"
+    files = {*programs, *plugins}
+    for file in list(files):
+        listed = run(loader, "--library-path", libraries, "--list", file)
+        files.update(map(Path, re.findall(r"(/\S+) \(0x", listed)))
+    for file in files:
+        target = root / file.relative_to(packages)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, target)
+    for folder in ("lib64", "usr/bin"):
+        (root / folder).mkdir(exist_ok=True)
+    (root / "lib64" / loader.name).symlink_to("/" / loader.relative_to(packages))
+    for program in programs:
+        if not (link := root / "usr/bin" / program.name).exists():
+            link.symlink_to("/" / program.relative_to(packages))
+
+
 def _postgres_layer(root: Path) -> Layer:
     """The server and its tools, without the JIT compiler, which is most of the package's weight."""
     (home,) = tools.POSTGRES.glob("usr/lib/postgresql/*")
-    libraries = tools.POSTGRES / "usr/lib/x86_64-linux-gnu"
-    loader = libraries / "ld-linux-x86-64.so.2"
     programs = [home / "bin" / name for name in POSTGRES_PROGRAMS]
     extensions = [home / f"lib/{name}.so" for name in ("plpgsql", "dict_snowball", "amcheck")]
-    files = {*programs, *extensions}
-    for program in programs:
-        listed = run(loader, "--library-path", libraries, "--list", program)
-        files.update(map(Path, re.findall(r"(/\S+) \(0x", listed)))
-    for file in files:
-        target = root / file.relative_to(tools.POSTGRES)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(file, target)
+    _copy_programs(tools.POSTGRES, root, programs, extensions)
     for data in ("usr/share/postgresql", "usr/share/zoneinfo/Etc"):
         shutil.copytree(tools.POSTGRES / data, root / data)
-    for folder in ("lib64", "usr/bin"):
-        (root / folder).mkdir()
-    (root / "lib64" / loader.name).symlink_to("/" / loader.relative_to(tools.POSTGRES))
-    for program in programs:
-        (root / "usr/bin" / program.name).symlink_to("/" / program.relative_to(tools.POSTGRES))
+    return _pack(root)
+
+
+def _fast_path_layer(root: Path) -> Layer:
+    """DPDK's testpmd with the driver for igb, and the RDMA tools with the one for soft RoCE."""
+    libraries = tools.FAST_PATH / "usr/lib/x86_64-linux-gnu"
+    programs = [tools.FAST_PATH / "usr/bin" / name for name in FAST_PATH_PROGRAMS]
+    drivers = [
+        *libraries.glob("dpdk/pmds-*/librte_net_e1000.so.*.*"),
+        *libraries.glob("dpdk/pmds-*/librte_mempool_ring.so.*.*"),
+        *libraries.glob("libibverbs/librxe-*.so"),
+        *libraries.glob("libibverbs/libsiw-*.so"),
+    ]
+    _copy_programs(tools.FAST_PATH, root, programs, drivers)
+    (root / "etc/libibverbs.d").mkdir(parents=True)
+    for name in ("rxe", "siw"):
+        (root / f"etc/libibverbs.d/{name}.driver").write_text(f"driver {name}\n")
     return _pack(root)
 
 
@@ -92,6 +122,7 @@ def make_store(drayard: Image) -> Path:
             BUSYBOX: Image(settings, (busybox,)),
             TOOLS: Image(settings, (busybox, _tools_layer(scratch / "tools"))),
             POSTGRES: Image(settings, (busybox, _postgres_layer(scratch / "postgres"))),
+            FAST_PATH: Image(settings, (busybox, _fast_path_layer(scratch / "fast-path"))),
             DRAYARD: drayard,
         }
 

@@ -106,6 +106,7 @@ class Namespace:
         image: str = BUSYBOX,
         command: Sequence[str] | None = None,
         container: Object | None = None,
+        annotations: Mapping[str, str] | None = None,
         **spec: Any,
     ) -> Object:
         """A pod of one container, which sleeps unless told otherwise and names all the claims."""
@@ -123,7 +124,8 @@ class Namespace:
             "terminationGracePeriodSeconds": 1,
             "automountServiceAccountToken": False,
         }
-        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}}
+        metadata = {"name": name} | ({"annotations": annotations} if annotations else {})
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}
         return self.apply(pod | {"spec": defaults | spec}, node=node)[0]
 
     def claim(

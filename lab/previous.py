@@ -17,8 +17,8 @@ _TAG = "previous"
 _SOURCE = layout.RUN / "previous"
 
 
-def load() -> None:
-    """Give every node the image."""
+def unpack(folder: Path, *paths: str) -> None:
+    """Put those paths of its source in the folder, or all of it."""
     git = ("git", "-C", layout.CHECKOUT)
     if (found := attempt(*git, "rev-parse", "--verify", f"{COMMIT}^{{commit}}")).returncode:
         raise LabError(
@@ -26,11 +26,17 @@ def load() -> None:
             f"{layout.CHECKOUT} ({found.stderr.strip()}); use a full clone, or run "
             "`git fetch --unshallow`"
         )
-    _SOURCE.mkdir(exist_ok=True)
+    with tempfile.NamedTemporaryFile() as archive:
+        run(*git, "archive", "-o", archive.name, COMMIT, *paths)
+        folder.mkdir(exist_ok=True)
+        run("tar", "-C", folder, "-xf", archive.name)
+
+
+def load() -> None:
+    """Give every node the image."""
+    unpack(_SOURCE, *sync.FOLDERS)
     with tempfile.TemporaryDirectory(dir=layout.RUN) as name:
         scratch = Path(name)
-        run(*git, "archive", "-o", scratch / "source.tar", COMMIT, *sync.FOLDERS)
-        run("tar", "-C", _SOURCE, "-xf", scratch / "source.tar")
         image = f"{images.DRAYARD.rpartition(':')[0]}:{_TAG}"
         archive = sync.layered_image(_SOURCE, scratch, image, trial="import agent.process")
         nodes = map(machine, layout.NODES)
@@ -40,4 +46,5 @@ def load() -> None:
 def install(*options: str) -> None:
     """Its chart would refuse the keys that the lab gives today's controller."""
     own = (f"--set=image.tag={_TAG}", "--set-json=controller.config={}")
-    release.install(*own, *options, chart=_SOURCE / "deploy" / "chart")
+    # The lab's values have keys that its schema does not know.
+    release.install(*own, "--skip-schema-validation", *options, chart=_SOURCE / "deploy" / "chart")

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from lab import config, layout, locks
+from lab import config, hold, layout, locks
 from lab.agents import NAMESPACE, Agent, Controller
 from lab.programs import Word, run, side_by_side
 
@@ -32,3 +32,5 @@ def wait_ready() -> None:
     agents = [agent for agent in map(Agent, layout.NODES) if not agent.is_stopped()]
     side_by_side(Controller().wait_ready, *(agent.wait_ready for agent in agents))
     run(*rollout, "daemonset/drayard-agent")
+    if run("kubectl", "get", "deployment", hold.NAME, "-n", NAMESPACE, "--ignore-not-found"):
+        hold.Proxy().wait_ready()  # the previous version has none

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from lab import build, images, layout, locks, release
 from lab.agents import Agent, Controller
+from lab.hold import Proxy
 from lab.machines import machine
 from lab.oci import Layer
 from lab.programs import LabError, attempt, run, say, side_by_side
@@ -152,6 +153,7 @@ def _deliver(archive: Path, nodes: Sequence[str]) -> None:
         targets |= set(layout.NAMESPACE_NODES)  # a replica of the controller may be on either
     side_by_side(*(partial(load, node) for node in targets))
     _remember("controller.wanted", _recall("image on node1"))
+    _remember("proxy.wanted", _digest("drayard/addons/idle"))
 
     if (chart := _digest("deploy/chart")) != _recall("chart"):
         say("upgrading the release")
@@ -160,7 +162,7 @@ def _deliver(archive: Path, nodes: Sequence[str]) -> None:
 
 
 def _restart(nodes: Sequence[str], *, controller: bool) -> None:
-    def renew(name: str, process: Agent | Controller) -> None:
+    def renew(name: str, process: Agent | Controller | Proxy) -> None:
         # A lock each, so that the slow VM holds up no other, and one restart serves all who wait.
         with locks.lock(name):
             if (wanted := _recall(f"{name}.wanted")) != _recall(name):
@@ -172,4 +174,5 @@ def _restart(nodes: Sequence[str], *, controller: bool) -> None:
     jobs = [partial(renew, f"agent on {agent.node.name}", agent) for agent in agents]
     if controller:
         jobs.append(partial(renew, "controller", Controller()))
+        jobs.append(partial(renew, "proxy", Proxy()))
     side_by_side(*jobs)

@@ -11,13 +11,30 @@ from lab.layout import BIN, CACHE, CHECKOUT
 from lab.programs import LabError, run, say, side_by_side
 
 KUBERNETES_VERSION = "1.34.3"
-KUBERNETES = ("kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubelet", "kubectl")
+KUBERNETES = (
+    *("kube-apiserver", "kube-scheduler", "kube-controller-manager"),
+    *("kubelet", "kube-proxy", "kubectl"),
+)
 
 SYSTEM_PACKAGES = (
     *("iproute2", "iputils-ping", "iperf3", "ethtool", "util-linux", "procps", "openssl"),
     *("lvm2", "thin-provisioning-tools", "xfsprogs", "e2fsprogs", "kmod", "cpio"),
-    *("cryptsetup-bin", "btrfs-progs", "fio"),
+    *("cryptsetup-bin", "btrfs-progs", "fio", "iptables"),
     *("buildah", "mmdebstrap", "git"),
+)
+# Of dpdk-dev, only testpmd is wanted, with the libraries that it links to and the driver for igb.
+FAST_PATH_PACKAGES = (
+    *("dpdk-dev", "librte-net-e1000-25+", "librte-mempool-ring25", "librte-net-bond25+"),
+    *("librte-net-bnxt25+", "librte-net-dpaa25+", "librte-net-i40e25+", "librte-net-ice25+"),
+    *(
+        "librte-net-ixgbe25+",
+        "librte-net-iavf25+",
+        "librte-net-mlx5-25+",
+        "librte-crypto-scheduler25+",
+    ),
+    *("librte-bitratestats25+", "librte-bpf25+", "librte-gro25+", "librte-gso25+"),
+    *("librte-latencystats25+", "librte-pdump25+", "librte-cmdline25+", "libjansson4"),
+    *("perftest+", "rdmacm-utils", "ibverbs-utils", "ibverbs-providers+", "iproute2+"),
 )
 TEST_PACKAGES = ("chromium", "fonts-dejavu-core", "gcc", "libc6-dev")
 
@@ -28,6 +45,7 @@ WHEELS = CACHE / "wheels"
 UDEV = CACHE / "udev"
 QEMU = CACHE / "qemu"
 POSTGRES = CACHE / "postgres"
+FAST_PATH = CACHE / "fast-path"
 CNI_PLUGINS = TESTING / "usr/lib/cni"
 
 
@@ -78,6 +96,7 @@ def _for_nodes() -> None:
     # For the VM alone: installing it would start a udevd on this machine.
     _unpack(UDEV, debian.release(), "udev")
     _unpack(POSTGRES, "trixie", "postgresql+")
+    _unpack(FAST_PATH, "trixie", *FAST_PATH_PACKAGES)
     _link(STABLE / "usr/bin" / name for name in ("etcd", "busybox"))
     _link(TESTING / "usr/bin" / name for name in ("containerd", "containerd-shim-runc-v2", "ctr"))
 

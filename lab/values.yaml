@@ -23,3 +23,7 @@ controller:
   nodeSelector: {lab.drayard.io/kind: namespace}
   config:
     multus: {namespaces: [multus-*], parents: [mul*]}
+
+hold:
+  enabled: true
+  nodeSelector: {lab.drayard.io/kind: namespace}

@@ -37,23 +37,26 @@ def define(store: Path) -> None:
         for serial in BLANK_DISKS[side]:
             run("truncate", "-s", BLANK_SIZE, GUEST.folder / f"{serial}.img")
     options = [
-        "console=ttyS0 quiet panic=-1 maxcpus=1 net.ifnames=0",
+        "console=ttyS0 quiet panic=-1 maxcpus=1 net.ifnames=0 intel_iommu=on iommu=pt",
         # Checks and defences that cost much under emulation.
         "mitigations=off cryptomgr.notests no_timer_check tsc=reliable init_on_alloc=0 audit=0",
-        "nowatchdog apparmor=0",
+        "nowatchdog apparmor=0 cgroup_disable=rdma,misc",
         f'GUEST="{layout.SCRIPTS}/guest" FOLDER="{GUEST.folder}"',
     ]
     QEMU.define(
         [
-            *_qemu(),
+            # Its two threads run a whole node, and would starve among those of a hundred pods.
+            *("nice", "-n", "-8", *qemu()),
             *("-M", "q35", "-accel", "tcg", "-smp", "2,sockets=2"),
+            *("-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt"),  # the least that DPDK runs on
+            *("-device", "intel-iommu,intremap=on"),
             *("-m", "4G", "-nodefaults", "-display", "none", "-no-reboot"),
             *("-qmp", f"unix:{MONITOR},server=on,wait=off"),
             *("-serial", f"file:{CONSOLE}", "-append", " ".join(options)),
             *("-kernel", kernel / "vmlinuz", "-initrd", kernel / "initramfs"),
-            *_share("root", "/", "readonly=on"),
-            *_share("checkout", layout.CHECKOUT, "readonly=on"),
-            *_share("logs", layout.LOGS, "readonly=off"),
+            *share("root", "/", "readonly=on"),
+            *share("checkout", layout.CHECKOUT, "readonly=on"),
+            *share("logs", layout.LOGS, "readonly=off"),
             *_drive("root"),
             *("-device", "virtio-blk-pci,bus=pcie.0,drive=root"),
             *_cable(0),
@@ -64,7 +67,7 @@ def define(store: Path) -> None:
     )
 
 
-def _qemu() -> list[Word]:
+def qemu() -> list[Word]:
     """It is from another release of Debian, so it runs on that one's libraries."""
     usr = tools.QEMU / "usr"
     libraries = usr / "lib/x86_64-linux-gnu"
@@ -75,7 +78,7 @@ def _qemu() -> list[Word]:
     ]
 
 
-def _share(tag: str, path: Word, access: str) -> list[str]:
+def share(tag: str, path: Word, access: str) -> list[str]:
     return [
         *("-fsdev", f"local,id={tag},path={path},security_model=none,multidevs=remap,{access}"),
         *("-device", f"virtio-9p-pci,bus=pcie.0,fsdev={tag},mount_tag={tag}"),

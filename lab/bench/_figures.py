@@ -11,10 +11,14 @@ def spread(seconds: Sequence[float]) -> str:
     return f"{median * factor:.2f} {unit} ({low * factor:.2f} to {high * factor:.2f})"
 
 
-def compare(what: str, ours: Sequence[float], baseline: Sequence[float], *, target: float) -> None:
+def compare(
+    what: str, ours: Sequence[float], baseline: Sequence[float], *, target: float | None
+) -> None:
     ratio = statistics.median(ours) / statistics.median(baseline)
-    verdict = "holds" if ratio <= target else "MISSED"
-    print(f"{what}: {ratio:.2f} times the baseline; the target of {target} {verdict}")
+    verdict = (
+        f"; the target of {target} {'holds' if ratio <= target else 'MISSED'}" if target else ""
+    )
+    print(f"{what}: {ratio:.2f} times the baseline{verdict}")
     print(f"  {spread(ours)} against {spread(baseline)}, from {len(ours)} runs each", flush=True)
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import msgspec
 
-from dra.kube.client import Body, Listing, WatchEvent, manifest
+from dra.kube.client import Body, Listing, Page, WatchEvent, manifest
+from dra.kube.compaction import Compactor
 from dra.kube.objects import Resource
 
 Json = dict[str, Any]
@@ -16,11 +17,14 @@ Json = dict[str, Any]
 class MemoryApi:
     """Has the methods of `Kube` that reconcilers call. It ignores selectors and preconditions."""
 
+    namespace = "default"
+
     def __init__(self) -> None:
         self.objects: dict[str, dict[str, Json]] = defaultdict(dict)
         """By plural and then by name, which is unique across namespaces here."""
         self._watches: dict[str, list[asyncio.Queue[WatchEvent]]] = defaultdict(list)
         self._version = 0
+        self.compactor = Compactor()
 
     def put(self, plural: str, whole: Json) -> Json:
         name = whole["metadata"]["name"]
@@ -43,8 +47,11 @@ class MemoryApi:
         items.extend(_read(resource, whole) for whole in self.objects[resource.plural].values())
         return items
 
-    async def snapshot(self, resource: Resource[Any], **_: str) -> tuple[Listing[Any], str]:
+    async def snapshot(self, resource: Resource[Any], **_: object) -> tuple[Listing[Any], str]:
         return await self.list(resource), str(self._version)
+
+    async def pages(self, resource: Resource[Any], **_: str) -> AsyncIterator[Page[Any]]:
+        yield Page(*await self.snapshot(resource))
 
     async def watch(self, resource: Resource[Any], **_: str) -> AsyncIterator[WatchEvent]:
         events: asyncio.Queue[WatchEvent] = asyncio.Queue()
@@ -79,6 +86,8 @@ def _read(resource: Resource[Any], whole: Json) -> Any:
 
 
 def _merged(old: Any, patch: Any) -> Any:
-    if not isinstance(old, dict) or not isinstance(patch, dict):
+    if not isinstance(patch, dict):
         return patch
-    return old | {key: _merged(old.get(key), value) for key, value in patch.items()}
+    old = old if isinstance(old, dict) else {}
+    merged = old | {key: _merged(old.get(key), value) for key, value in patch.items()}
+    return {key: value for key, value in merged.items() if value is not None}

@@ -18,12 +18,13 @@ from cni import DRIVER
 from dra.base import rpc
 from dra.kube import resources as api
 from dra.kube.client import Kube, connect
-from dra.kube.objects import NODES
+from dra.kube.objects import NODES, PODS
 from dra.kubelet import plugin_pb2, registration_pb2
 from dra.nri import api_pb2 as nri
 from lab import layout, tools
 from lab.agents import Probed
 from lab.bench._runtime import RUN_SANDBOX, Runtime
+from lab.images import BUSYBOX
 from lab.programs import background, free_port, run, wait_for
 
 CHAIN = {
@@ -31,6 +32,11 @@ CHAIN = {
     "ipam": {"type": "static", "addresses": [{"address": "198.19.241.1/24"}]},
 }
 _PARAMETERS = {"apiVersion": "cni.networking.x-k8s.io/v1alpha1", "kind": "CNI", "config": CHAIN}
+GATED = {
+    "containers": [{"name": "main", "image": BUSYBOX}],
+    "schedulingGates": [{"name": "lab.drayard.io/bench"}],
+}
+"""A pod that never starts. The cluster would take a claim back from one that does not exist."""
 
 
 class Pod(NamedTuple):
@@ -75,7 +81,7 @@ class Stage(contextlib.AsyncExitStack):
 
     async def pod(self) -> Pod:
         """A network namespace, and a claim that is allocated a share of the NIC."""
-        name, pod_uid = f"bench-{secrets.token_hex(4)}", str(uuid.uuid4())
+        name = f"bench-{secrets.token_hex(4)}"
         run("ip", "netns", "add", name)
         self.callback(run, "ip", "netns", "delete", name)
         request = {"name": "net", "exactly": {"deviceClassName": "cni.networking.x-k8s.io"}}
@@ -85,8 +91,9 @@ class Stage(contextlib.AsyncExitStack):
         pool, device = self.slice.spec.pool.name, self.slice.spec.devices[0].name
         result = api.Result("net", DRIVER, pool, device, str(uuid.uuid4()), {"bandwidth": "1M"})
         config = api.DeviceConfig(api.Opaque(DRIVER, _PARAMETERS), ("net",), "FromClaim")
-        # The cluster takes a claim back from a pod that does not exist, but not from another kind.
-        holder = {"apiGroup": "lab.drayard.io", "resource": "pods", "name": name, "uid": pod_uid}
+        pod = await self.kube.create(PODS, {"metadata": metadata, "spec": GATED})
+        pod_uid = pod.metadata.uid
+        holder = {"resource": "pods", "name": name, "uid": pod_uid}
         devices = api.AllocatedDevices((result,), (config,))
         status = {"status": {"allocation": {"devices": devices}, "reservedFor": [holder]}}
         where = {"namespace": self.namespace, "subresource": "status"}

@@ -51,7 +51,7 @@ async def attach(on: Stage) -> None:
         ours.append(sum(await on.prepare_and_attach(first)))
         await asyncio.sleep(_PAUSE_SECONDS)
         baseline.append(await bare(on, second))
-    _figures.compare("Prepare and attach of a macvlan share", ours, baseline, target=1.25)
+    _figures.compare("Prepare and attach of a macvlan share", ours, baseline, target=1.1)
 
 
 async def link_to_slice(on: Stage) -> None:

@@ -1,4 +1,4 @@
-"""Prepare on a crowded node against a quiet one, and the agent's memory on the first."""
+"""Prepare on a crowded node against a quiet one, and the agent's memory on each."""
 
 import asyncio
 import contextlib
@@ -47,7 +47,7 @@ async def main(namespace: str) -> None:
                 with links(range(50, 500)):
                     await asyncio.sleep(_SETTLE_SECONDS)
                     crowded += await hold(many, RUNS)
-                    memory = many.mebibytes()
+                    memory = few.mebibytes(), many.mebibytes()
                 await asyncio.sleep(_SETTLE_SECONDS)
     for part, what in enumerate(("Prepare", "Attach")):
         _figures.compare(
@@ -56,7 +56,8 @@ async def main(namespace: str) -> None:
             [sample[part] for sample in quiet],
             target=1.2,
         )
-    _figures.limit("MiB resident, with 250 claims", memory, target=120)
+    _figures.limit("MiB resident, with 45 claims", memory[0], target=90)
+    _figures.limit("MiB resident, with 250 claims", memory[1], target=120)
 
 
 if __name__ == "__main__":

@@ -40,7 +40,7 @@ def main() -> None:
     _figures.limit("API writes", after[0] - before[0], target=0)
     _figures.limit("Runs of lvm a minute", (after[1] - before[1]) / SECONDS * 60, target=1)
     _figures.limit("Per cent of a core", cpu / SECONDS * 100, target=0.2)
-    _figures.limit("MiB resident", after[2] / 2**20, target=90)
+    _figures.limit("MiB resident", after[2] / 2**20, target=80)
 
 
 if __name__ == "__main__":

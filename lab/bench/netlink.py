@@ -8,7 +8,6 @@ import time
 from collections.abc import Awaitable, Callable
 
 from cni.attach import shaping
-from cni.config import Config
 from cni.discovery import namespaces, scan
 from cni.selection import Bandwidth
 from dra.host import netlink, threads
@@ -70,17 +69,13 @@ async def shaping_a_link(host: Host) -> None:
 async def listing_links(host: Host) -> None:
     pairs = (f"link add pod{number} type veth\n" for number in range(PODS // 2))
     run("ip", "-batch", "-", stdin="".join(pairs))
-    wanted = scan.is_wanted(Config())
-
-    def by_hand() -> object:
-        return scan.all_links(skip=lambda message: scan.is_of_a_pod(message, wanted))
 
     def with_pyroute2(session: netlink.Session) -> object:
-        return list(filter(wanted, map(scan.parse_link, session.get_links())))
+        return [link.get_attr("IFLA_IFNAME") for link in session.get_links()]
 
     ours, baseline = [], []
     for _ in range(RUNS // 4):
-        ours.append(await seconds(lambda: threads.call(by_hand)))
+        ours.append(await seconds(lambda: threads.call(scan.all_links)))
         baseline.append(await seconds(lambda: netlink.change(host, "list", with_pyroute2)))
     _figures.compare(f"Listing the links among {PODS} veths", ours, baseline, target=1)
 

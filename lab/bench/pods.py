@@ -1,15 +1,12 @@
-"""A pod's start with a NIC claim, or with Multus's annotation, against a plain pod's.
-
-An argument, such as `Multus`, keeps only the rows that have that word.
-"""
+"""The start of pods with a network, against plain pods and against Multus with Whereabouts."""
 
 import asyncio
-import json
-import sys
 import time
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
+import click
 import psutil
 
 from dra.base.tasks import Changes
@@ -17,20 +14,30 @@ from dra.kube.client import connect
 from dra.kube.informer import Informer
 from dra.kube.objects import PODS, Object, Struct
 from lab import locks
-from lab.bench import _figures
-from lab.bench._stage import CHAIN
+from lab.bench import _figures, _peers, _sides
+from lab.bench._sides import NODE, PARENT, Side
 from lab.hardware import Hardware
-from lab.images import BUSYBOX
 from lab.kube import Kube
 from lab.machines import machine
 from lab.namespace import Namespace
-from lab.soak.workload import request
+from lab.programs import wait_for
 
-NODE = "node2"
-SINGLES = 60
-BURSTS = 5
-PARENT = "mul9"
-"""The lab serves the definitions of the namespaces `multus-*`, on the parents `mul*`."""
+SIDES = {
+    "plain": _sides.plain,
+    "share": _sides.share,
+    "pool": _sides.pool,
+    "annotation": _sides.annotation,
+    "multus": _sides.multus,
+}
+# A side, its baseline, and the targets for one pod and for a burst.
+ROWS = (
+    ("share", "plain", 1.1, 1.15),
+    ("annotation", "plain", 1.15, None),
+    ("pool", "multus", 0.8, 0.8),
+    ("annotation", "multus", 0.8, 0.8),
+)
+_PHASES = 10
+"""The kubelet reports on a beat of one second. Each side starts at the same points in it."""
 
 
 class _Status(Struct, frozen=True):
@@ -41,48 +48,6 @@ class _Pod(Object, frozen=True):
     status: _Status
 
 
-def install_template(ns: Namespace) -> None:
-    parameters = {"apiVersion": "cni.networking.x-k8s.io/v1alpha1", "kind": "CNI", "config": CHAIN}
-    devices = {
-        "requests": [request("net", "cni.networking.x-k8s.io", bandwidth="1M")],
-        "config": [{"opaque": {"driver": "cni.dra.networking.x-k8s.io", "parameters": parameters}}],
-    }
-    template = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaimTemplate"}
-    ns.apply(template | {"metadata": {"name": "nic"}, "spec": {"spec": {"devices": devices}}})
-
-
-def install_definition(ns: Namespace) -> None:
-    ipam = {"type": "whereabouts", "range": "198.19.242.0/24"}
-    config = {"cniVersion": "1.0.0", "type": "macvlan", "master": PARENT, "ipam": ipam}
-    definition = {"apiVersion": "k8s.cni.cncf.io/v1", "kind": "NetworkAttachmentDefinition"}
-    ns.apply(definition | {"metadata": {"name": "net"}, "spec": {"config": json.dumps(config)}})
-
-
-def plain(ns: Namespace, name: str) -> None:
-    ns.pod(name, NODE)
-
-
-def claiming(ns: Namespace, name: str) -> None:
-    ns.pod(name, NODE, templates=["nic"])
-
-
-def annotated(ns: Namespace, name: str) -> None:
-    metadata = {"name": name, "annotations": {"k8s.v1.cni.cncf.io/networks": "net"}}
-    spec = {
-        "containers": [{"name": "main", "image": BUSYBOX}],
-        "terminationGracePeriodSeconds": 1,
-        "automountServiceAccountToken": False,
-    }
-    ns.apply({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}, node=NODE)
-
-
-ROWS = (
-    ("Pod created to running, with a NIC claim", claiming, 1, SINGLES, 1.1),
-    ("100 such pods at once, until all run", claiming, 100, BURSTS, 1.2),
-    ("Pod created to running, with Multus's annotation", annotated, 1, SINGLES, 1.15),
-)
-
-
 def cpu_seconds() -> Counter[str]:
     """By program, with the children that have ended."""
     used: Counter[str] = Counter()
@@ -91,63 +56,99 @@ def cpu_seconds() -> Counter[str]:
     return used
 
 
-def print_shares(extra: Counter[str], *, pods: int) -> None:
-    shares = (f"{name} {seconds * 1000 / pods:.0f}" for name, seconds in extra.most_common(7))
-    print(f"  more ms of CPU for each pod: {', '.join(shares)}")
-
-
-async def main(ns: Namespace, word: str = "") -> None:
+async def turn(side: Side, count: int, pauses: Sequence[float]) -> tuple[list[float], Counter[str]]:
+    """After each pause, start `count` pods. Gives how long each start took, and the CPU of all."""
     async with connect() as kube:
-        pods = Informer(kube, PODS.read_as(_Pod), namespace=ns.name)
+        pods = Informer(kube, PODS.read_as(_Pod), namespace=side.ns.name)
         watch = asyncio.create_task(pods.run())
 
         async def until(condition: Callable[[], bool]) -> None:
-            async for _ in Changes(pods):
-                if condition():
-                    return
+            async with asyncio.timeout(600):
+                async for _ in Changes(pods):
+                    if condition():
+                        return
 
         def running() -> int:
             return sum(pod.status.phase == "Running" for pod in pods.items.values())
 
-        async def start(
-            count: int, create: Callable[[Namespace, str], None], phase: float
-        ) -> float:
-            await asyncio.sleep(phase)
-            before, started = running(), time.perf_counter()
-            for number in range(before, before + count):
-                create(ns, f"pod-{number}")
-            await until(lambda: running() == before + count)
-            return time.perf_counter() - started
-
-        async def clear() -> None:
-            ns.delete("pod", *(pod.metadata.name for pod in pods.items.values()), wait=False)
-            await until(lambda: not pods.items)
-
-        for what, kind, count, runs, target in (row for row in ROWS if word in row[0]):
-            ours, baseline, extra = [], [], Counter[str]()
-            # The kubelet reports on a beat of one second, and the last start ended on one. Both
-            # sides begin at the same points in it, evenly spread.
-            for phase in (number / runs for number in range(runs)):
-                sides = ((ours, kind, extra.update), (baseline, plain, extra.subtract))
-                for times, create, account in sides:
-                    before = cpu_seconds()
-                    times.append(await start(count, create, phase))
-                    account(cpu_seconds() - before)
-                    if running() >= 20:
-                        await clear()
-            await clear()
-            _figures.compare(what, ours, baseline, target=target)
-            print_shares(extra, pods=count * runs)
+        await until(lambda: pods.synced)  # creating a burst blocks this loop
+        times, names, before = [], list[str](), cpu_seconds()
+        for pause in pauses:
+            await asyncio.sleep(pause)
+            started = time.perf_counter()
+            for _ in range(count):
+                names.append(f"pod-{len(names)}")
+                side.create(names[-1])
+            await until(lambda: running() == len(names))
+            times.append(time.perf_counter() - started)
+        used = cpu_seconds() - before
+        if side.prefix:
+            given = side.addresses()
+            assert len(set(given)) == len(given) == len(names) == side.leases(), sorted(given)
+        side.ns.delete("pod", *names, wait=False)
+        await until(lambda: not pods.items)
+        wait_for("the addresses to be free", lambda: not side.leases())
+        wait_for("the claims to go", lambda: not side.ns.list("resourceclaims"))
         watch.cancel()
+        return times, used
+
+
+def measure(sides: Mapping[str, Side], count: int, rounds: Sequence[Sequence[float]]) -> None:
+    """The sides take turns, and each round begins with another."""
+    times, cpu = defaultdict[str, list[float]](list), defaultdict[str, Counter[str]](Counter)
+    names = list(sides)
+    for number, pauses in enumerate(rounds):
+        for name in names[number % len(names) :] + names[: number % len(names)]:
+            with sides[name].setting():
+                taken, used = asyncio.run(turn(sides[name], count, pauses))
+            times[name] += taken
+            cpu[name] += used
+    what = "One pod" if count == 1 else f"{count} pods at once"
+    for ours, baseline, *targets in ROWS:
+        if {ours, baseline} <= times.keys():
+            row, target = f"{what}, {ours} against {baseline}", targets[count > 1]
+            _figures.compare(row, times[ours], times[baseline], target=target)
+    for name in (name for name in names if name != "plain"):
+        cpu[name].subtract(cpu["plain"])
+        scale = 1000 / count / len(times[name])
+        shares = (f"{program} {used * scale:.0f}" for program, used in cpu[name].most_common(7))
+        print(f"  {name}, more ms of CPU than a plain pod: {', '.join(shares)}", flush=True)
+
+
+@click.command(help=__doc__)
+@click.argument("names", nargs=-1, type=click.Choice(list(SIDES)))
+@click.option("--singles", default=60, show_default=True, help="Pods that start one by one.")
+@click.option("--bursts", default=5, show_default=True)
+@click.option("--size", default=100, show_default=True, help="Pods in a burst.")
+@click.option(
+    "--peers",
+    envvar="PEERS",
+    show_envvar=True,
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="A folder with the programs multus and whereabouts.",
+)
+def main(names: Sequence[str], singles: int, bursts: int, size: int, peers: Path | None) -> None:
+    wanted, sides = dict.fromkeys(["plain", *(names or SIDES)]), {}
+    if "multus" in wanted and not peers:
+        print("The rows against Multus are skipped, since PEERS names no folder.")
+        del wanted["multus"]
+    with locks.held(exclusive=[NODE]), Hardware() as stack:
+        stack.nic(machine(NODE), PARENT)
+        for name in wanted:
+            stem = "multus-bench" if name == "annotation" else f"bench-{name}"
+            ns = stack.enter_context(Namespace.temporary(Kube(), stem))
+            if peers and name == "multus":
+                stack.enter_context(_peers.installed(peers, machine(NODE), ns))
+            sides[name] = SIDES[name](ns)
+        for side in sides.values():  # a network's first pod waits for it to be published
+            with side.setting():
+                asyncio.run(turn(side, 1, [2]))
+        if singles:
+            phases = [number / _PHASES for number in range(_PHASES)]
+            measure(sides, 1, [phases] * -(-singles // _PHASES))
+        if bursts:
+            measure(sides, size, [[number / bursts] for number in range(bursts)])
 
 
 if __name__ == "__main__":
-    with (
-        locks.held(exclusive=[NODE]),
-        Hardware() as hardware,
-        Namespace.temporary(Kube(), "multus-bench") as namespace,
-    ):
-        hardware.nic(machine(NODE), PARENT)
-        install_definition(namespace)
-        install_template(namespace)
-        asyncio.run(main(namespace, *sys.argv[1:]))
+    main()

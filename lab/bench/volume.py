@@ -9,9 +9,8 @@ from pathlib import Path
 
 import grpc
 
-from dra.kubelet import plugin_pb2
 from lab import layout, locks
-from lab.bench import _figures
+from lab.bench import _figures, _plugins
 from lab.kube import Kube
 from lab.machines import machine
 from lab.namespace import Namespace
@@ -20,7 +19,6 @@ from lab.programs import run
 RUNS = 30
 SIZE = "1Gi"
 _DRIVER = "lvm.drayard.io"
-_SOCKET = f"/var/lib/kubelet/plugins_registry/{_DRIVER}-drayard.sock"
 
 
 def pause() -> None:
@@ -32,11 +30,7 @@ def allocated_claim(ns: Namespace, name: str) -> dict[str, str]:
     claim = ns.claim(name, [{"name": "disk", "exactly": {"deviceClassName": _DRIVER}}])
     result = {"request": "disk", "driver": _DRIVER, "pool": "vm/volume-group", "device": "bulk"}
     result |= {"shareID": str(uuid.uuid4()), "consumedCapacity": {"size": SIZE}}
-    # The cluster takes a claim back from a pod that does not exist, but not from another kind.
-    holder = {"apiGroup": "lab.drayard.io", "resource": "pods", "name": name, "uid": "bench"}
-    status = {"allocation": {"devices": {"results": [result]}}, "reservedFor": [holder]}
-    ns.patch("resourceclaim", name, {"status": status}, subresource="status")
-    return {"namespace": ns.name, "name": name, "uid": claim["metadata"]["uid"]}
+    return _plugins.allocate(ns, claim, {"devices": {"results": [result]}})
 
 
 def bare(point: Path) -> float:
@@ -52,24 +46,17 @@ def bare(point: Path) -> float:
 
 def on_the_vm(claim: dict[str, str]) -> None:
     """Makes the kubelet's calls, over a channel that stays open as the kubelet's does."""
-    request = plugin_pb2.Claims(claims=[claim]).SerializeToString()
     point = Path("/run/bench-volume")
     point.mkdir(exist_ok=True)
     ours, baseline = [], []
-    with grpc.insecure_channel(f"unix:{_SOCKET}") as channel:
+    with _plugins.channel(_DRIVER) as channel:
         grpc.channel_ready_future(channel).result()
-        service = "/k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin"
         for _ in range(RUNS):
             pause()
-            started = time.perf_counter()
-            answer = channel.unary_unary(f"{service}/NodePrepareResources")(request)
-            ours.append(time.perf_counter() - started)
-            channel.unary_unary(f"{service}/NodeUnprepareResources")(request)
-            prepared = plugin_pb2.PrepareResponse.FromString(answer).claims[claim["uid"]]
-            assert prepared.devices, prepared.error
+            ours.append(_plugins.prepare([channel], claim))
             pause()
             baseline.append(bare(point))
-    _figures.compare("Prepare of a volume, in the VM", ours, baseline, target=1.2)
+    _figures.compare("Prepare of a volume, in the VM", ours, baseline, target=1.15)
 
 
 def main() -> None:

@@ -7,17 +7,20 @@ import contextlib
 import itertools
 import json
 import random
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
+from lab import layout
 from lab.agents import NAMESPACE, BareAgent
-from lab.config import Overlay, merged
+from lab.config import Overlay
 from lab.hardware import Hardware
 from lab.kube import Object
 from lab.machines import machine
 from lab.namespace import Namespace
-from lab.programs import wait_for
+from lab.programs import run, wait_for
 from lab.soak import workload
+from lab.soak.tally import Tally
 
 _NODES, _RESIDENTS = ("node1", "node2"), 4
 _PARENT, _RENAMED, _RULED = "sk1", "sk2", "ruled"
@@ -28,9 +31,19 @@ _SCRIPT = "ip link show net1 || touch /seen/bare; until [ -e /tmp/end ]; do slee
 
 
 class Changes:
+    features = ("config edits", "cordons")
+
     def __init__(
-        self, ns: Namespace, config: Overlay, agent: BareAgent, hardware: Hardware, *, seed: int
+        self,
+        ns: Namespace,
+        config: Overlay,
+        agent: BareAgent,
+        hardware: Hardware,
+        tally: Tally,
+        *,
+        seed: int,
     ) -> None:
+        self._tally = tally
         self._ns = ns
         self._config = config
         self._agent = agent
@@ -59,19 +72,26 @@ class Changes:
             self.sandbox_replaced_while_the_agent_is_away,
             self.namespace_gone_before_del,
             self.shared_claim_named_like_a_generated_one,
+            self.nic_cordoned_through_a_kill,
+            self.parent_drained,
+            self.volume_group_cordoned,
         ]
 
-    @contextlib.contextmanager
-    def residing(self) -> Iterator[None]:
+    def move_in(self) -> None:
         for name in _NODES:
             self._hardware.nic(machine(name), _PARENT)
         self._hardware.nic(self._node, _RULED)
         self._configure()
         for name in _NODES * (_RESIDENTS // len(_NODES)):
             self._start(name)
-        yield
-        self.check()
+
+    def start_afresh(self) -> None:
+        """After a change that failed halfway, so that it does not fail the next ones too."""
+        if not self._agent.running():
+            self._agent.start()
         self._ns.empty()
+        self._residents.clear()
+        self.move_in()
 
     def check(self) -> None:
         """One more pod comes to each node, and the oldest goes."""
@@ -182,6 +202,54 @@ class Changes:
         ns.delete("pod", "second")
         ns.delete("resourceclaim", claim)
 
+    def nic_cordoned_through_a_kill(self) -> None:
+        """The short-lived pods use it too, so some are allocated just before."""
+        with self._withdrawn("cordon", self._node.name, "eth2"):
+            self._agent.kill()
+            self._agent.start()
+            self._agent.wait_ready()
+            self._start_one_that_waits(self._node.name, workload.NIC.requests)
+        self._see_it_start()
+
+    def parent_drained(self) -> None:
+        pods = self._on_the_node()
+        with self._withdrawn("drain", self._node.name, _PARENT, "--yes", "--timeout=3m"):
+            assert not any(self._ns.get("pod", pod) for pod in pods), f"one of {pods} is left"
+            for pod in pods:
+                self._end(pod)
+
+    def volume_group_cordoned(self) -> None:
+        selector = 'device.attributes["lvm.drayard.io"].class == "ssd"'
+        disk = workload.request("disk", "lvm.drayard.io", selector, size="32Mi")
+        with self._withdrawn("cordon", layout.VM, "ssd"):
+            self._start_one_that_waits(layout.VM, [disk])
+        self._see_it_start()
+
+    @contextlib.contextmanager
+    def _withdrawn(self, verb: str, node: str, name: str, *flags: str) -> Iterator[None]:
+        def is_offered() -> bool:
+            devices = self._ns.kube.devices(node)
+            return any(found["name"] == name and not found.get("taints") for found in devices)
+
+        drayard = (sys.executable, "-m", "drayard")
+        wait_for(f"{node}/{name} to be offered", is_offered)
+        try:
+            run(*drayard, verb, f"{node}/{name}", *flags)
+            wait_for(f"{node}/{name} to be withdrawn", lambda: not is_offered())
+            yield
+        finally:
+            run(*drayard, "uncordon", f"{node}/{name}")
+        self._tally.count("cordons")
+
+    def _start_one_that_waits(self, node: str, requests: Sequence[Object]) -> None:
+        self._ns.claim("waiting", list(requests))
+        self._ns.pod("waiting", node, claims=["waiting"])
+        self._ns.wait_unschedulable("waiting")
+
+    def _see_it_start(self) -> None:
+        self._ns.wait_running("waiting")
+        self._end("waiting")
+
     def _configure(self, *more: Object) -> None:
         def spanning(hosts: range) -> Object:
             first, last = (f"{self._subnet}.{host}" for host in (hosts[0], hosts[-1]))
@@ -192,14 +260,16 @@ class Changes:
             address_range["node"] = owner
         chain = {"plugins": [{"type": "macvlan"}, {"type": "sbr"}]}
         network = {"name": self._name, "parent": "sk?", "config": chain, "pool": {"ranges": ranges}}
-        rules = [{"match": {"name": "sk?"}}, {"match": {"name": _RULED}, "bandwidth": "1G"}]
+        ruled = {"match": {"name": _RULED}, "bandwidth": "1G", "reserve": "100M"}
+        rules = [{"match": {"name": "sk?"}}, ruled]
         self._put_in_force({"nics": rules, "networks": [network, *more]})
         wait_for("the pool to offer what is free", self._offers_what_is_free, 120)
 
     def _put_in_force(self, keys: Object) -> None:
-        self._config.agents(merged(workload.NETWORKS, keys))
+        self._config.agents(keys)
         shared = self._ns.kube.get("configmap", "drayard-agent", NAMESPACE) or {}
         self._node.write(self._agent.config_path, shared["data"]["config.yaml"])
+        self._tally.count("config edits")
 
     def _offers_what_is_free(self) -> bool:
         held = {address for _, address in self._residents.values()}

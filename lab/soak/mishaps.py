@@ -97,9 +97,15 @@ class Mishaps:
         agent.kill()
 
     def lvm_hung(self) -> None:
-        """Every lvm command waits for these locks, for longer than the agent waits for lvm."""
-        locks = ("flock", "/run/lock/lvm/V_vg0", "flock", "/run/lock/lvm/V_vg1")
-        machine(layout.VM).run(*locks, "sleep", int(self.seconds) + 30)
+        """Every lvm command waits for these locks, for longer than the agent waits for lvm.
+
+        It returns once they are held, so the next mishaps happen meanwhile.
+        """
+        guest, held = machine(layout.VM), "/run/lvm-is-hung"
+        hold = f"touch {held}; sleep {int(self.seconds) + 30}; rm {held}"
+        locks = "flock /run/lock/lvm/V_vg0 flock /run/lock/lvm/V_vg1"
+        guest.sh(f"setsid {locks} sh -c '{hold}' </dev/null >/dev/null 2>&1 &")
+        wait_for("lvm's locks to be held", lambda: guest.exists(held))
 
     def vm_reset(self) -> None:
         vm.reset()

@@ -1,0 +1,1 @@
+"""Feeds our parsers what no one would write. `make fuzz` runs it."""
