@@ -45,6 +45,7 @@ def blocks() -> Iterator[str]:
     yield f"It is the chart's value `config`. {_version(agent_config.VERSION)}"
     for name, driver in DRIVERS.items():
         yield from section_blocks(f"The {name} driver", driver.config_type, prefix="")
+    yield from section_blocks("The agent itself", agent_config.AgentConfig, prefix="")
     yield "## The controller's file"
     yield f"It is the chart's value `controller.config`. {_version(controller_config.VERSION)}"
     for name, feature in registry.choose(None, DRIVERS).items():

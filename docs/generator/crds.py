@@ -14,8 +14,8 @@ MANIFESTS = Path(__file__).parents[2] / "deploy/drayard.yaml"
 def blocks() -> Iterator[str]:
     yield "# Custom resources"
     yield (
-        "Drayard writes these objects itself; you only read them. "
-        "[Controllers](../design/controllers.md) says who writes each field, and when."
+        "You write these objects, except LogicalVolumes, which Drayard writes itself. "
+        "[Controllers](../design/controllers.md) says who writes their fields, and when."
     )
     for manifest in yaml.safe_load_all(MANIFESTS.read_text()):
         if manifest and manifest["kind"] == "CustomResourceDefinition":
