@@ -26,7 +26,8 @@ class Registration(NamedTuple):
     """`module:Class`."""
 
 
-DRIVERS: Mapping[str, Registration] = {
+# A driver's class may stand in a Registration's place. It is then imported even while it is off.
+DRIVERS: Mapping[str, "Registration | DriverType"] = {
     "network": Registration(cni.DRIVER, cni.config.Config, "cni.driver:NetworkDriver"),
     "storage": Registration(lvm.DRIVER, lvm.config.StorageConfig, "lvm.driver:StorageDriver"),
     "gpu": Registration(gpu.DRIVER, gpu.config.GpuConfig, "gpu.driver:GpuDriver"),
@@ -39,4 +40,8 @@ def chosen(names: str | None) -> list[DriverType]:
     for name in wanted:
         if name not in DRIVERS:
             raise Invalid(f"--drivers: there is no driver {name!r}; {suggest(name, DRIVERS)}")
-    return [pkgutil.resolve_name(entry.target) for name, entry in DRIVERS.items() if name in wanted]
+    return [
+        pkgutil.resolve_name(entry.target) if isinstance(entry, Registration) else entry
+        for name, entry in DRIVERS.items()
+        if name in wanted
+    ]

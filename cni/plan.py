@@ -170,7 +170,9 @@ class Attachment(Struct, frozen=True, omit_defaults=True):
     def use_of(self, port: Port) -> "Use":
         stacking = self.chain.stacking
         guaranteed = port.whole or (port.rate is not None and not port.beside_best_effort)
-        return Use(port.link.id, port.whole, port.rate or 0, guaranteed, stacking, self.shared_vlan)
+        out_of = (port.terms.bandwidth or 0) if port.terms and port.beside_best_effort else None
+        rate = port.rate or 0
+        return Use(port.link.id, port.whole, rate, guaranteed, stacking, self.shared_vlan, out_of)
 
 
 class Use(Struct, frozen=True):
@@ -182,6 +184,8 @@ class Use(Struct, frozen=True):
     guaranteed: bool
     stacking: str
     shared_vlan: int
+    out_of: int | None
+    """The NIC's bandwidth, where pods with no share get what the shares leave of it."""
 
 
 class Plan(Struct, frozen=True, dict=True):
@@ -194,7 +198,11 @@ class Plan(Struct, frozen=True, dict=True):
             attachment.use_of(port) for attachment in self.attachments for port in attachment.ports
         ]
 
-    @property
+    @cached_property
+    def ids(self) -> list[tuple[str, int, str]]:
+        return [tag for attachment in self.attachments for tag in attachment.ids]
+
+    @cached_property
     def has_interfaces(self) -> bool:
         """If not, it only holds functions that stay on the host, and waits for no sandbox."""
         return any(attachment.needs_sandbox for attachment in self.attachments)

@@ -30,12 +30,11 @@ def rates(plans: Iterable[Plan]) -> dict[str, int]:
     left: dict[str, int] = {}
     without = Counter[str]()
     for plan in plans:
-        for port in (port for attachment in plan.attachments for port in attachment.ports):
-            nic = port.link.id
-            if not port.rate:
-                without[nic] += 1
-            elif port.terms and port.beside_best_effort:
-                left[nic] = left.get(nic, port.terms.bandwidth or 0) - port.rate
+        for use in plan.uses:
+            if not use.rate:
+                without[use.nic] += 1
+            elif use.out_of is not None:
+                left[use.nic] = left.get(use.nic, use.out_of) - use.rate
     return {nic: max(rest // max(without[nic], 1), MIN_BANDWIDTH) for nic, rest in left.items()}
 
 

@@ -109,8 +109,9 @@ class Pods:
 
     async def ask_about_newcomer(self, sandbox: Sandbox) -> None:
         """It may share a claim that is prepared already, unless all are their pods' own."""
-        if sandbox.pod_uid not in self._asked and not all(
-            claim.pod_owned for claim in self._of_others(sandbox)
+        shared = (claim for claim in self._beside(sandbox) if not claim.pod_owned)
+        if sandbox.pod_uid not in self._asked and any(
+            sandbox.pod_uid not in self._users(claim) for claim in shared
         ):
             await self._ask(sandbox)
 
@@ -130,9 +131,11 @@ class Pods:
                 self._asked.add(sandbox.pod_uid)
 
     def _users(self, claim: Claim) -> list[str]:
-        entry = self._journal.entries.get(claim.uid)
-        attached = [entry.sandbox.pod_uid] if entry else []
-        return [pod.uid for pod in claim.pods] + self._joined.get(claim.uid, []) + attached
+        users = [pod.uid for pod in claim.pods]
+        users += self._joined.get(claim.uid, ())
+        if entry := self._journal.entries.get(claim.uid):
+            users.append(entry.sandbox.pod_uid)
+        return users
 
     def _of_others(self, sandbox: Sandbox) -> list[Claim]:
         return [

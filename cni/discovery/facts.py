@@ -66,7 +66,7 @@ def held(records: Iterable[Record[Plan]]) -> Held:
             for attachment in addressed
             for allocation in attachment.allocations
         ),
-        frozenset(tag for attachment in attachments for tag in attachment.ids),
+        frozenset(tag for record in records for tag in record.state.ids),
         {
             port.link.id: attachment.network
             for attachment in attachments

@@ -77,9 +77,10 @@ def holdings(attachments: Iterable[Attachment]) -> dict[str, Holding]:
 
 def resource_capacity(allocation: Allocation) -> str:
     """The resource under which it is counted, if any. Only such capacities have a domain."""
-    return next(
-        (name for name, amount in allocation.consumed.items() if amount and "/" in name), ""
-    )
+    for name, amount in allocation.consumed.items():
+        if amount and "/" in name:
+            return name
+    return ""
 
 
 def rule_for(link: Link, config: Config) -> NicRule | None:

@@ -46,9 +46,8 @@ def takes_a_mac(attachment: Attachment) -> bool:
 def of_pools(records: Iterable[Record[Plan]]) -> Iterator[Assignment]:
     for record in records:
         for attachment in record.state.attachments:
-            yield from (
-                Assignment(address, record.claim, attachment) for address in attachment.addresses
-            )
+            for address in attachment.addresses:
+                yield Assignment(address, record.claim, attachment)
 
 
 def of_plugins(journal: Journal) -> Iterator[Assignment]:
@@ -83,15 +82,15 @@ class Assignments:
 
     def left_with_whereabouts(self) -> dict[tuple[str, str], Pool]:
         """By claim UID and interface, those whose network has a pool in Whereabouts' place now."""
+        pools = {each.name: each.pool for each in self._config.value.networks if each.pool}
         found = {}
-        for uid, record in self._ledger.records.items():
+        for uid, record in self._ledger.records.items() if pools else ():
             entry = self._journal.entries.get(uid)
-            added = (interface.attachment for interface in entry.interfaces) if entry else ()
+            added = [interface.attachment for interface in entry.interfaces] if entry else ()
             for attachment in (*record.state.attachments, *added):
-                if ipam_of(attachment.chain.main) == "whereabouts" and uid not in self.released:
-                    network = self._config.value.network(attachment.network)
-                    if network and network.pool:
-                        found[uid, attachment.if_name] = network.pool
+                pool = None if uid in self.released else pools.get(attachment.network)
+                if pool and ipam_of(attachment.chain.main) == "whereabouts":
+                    found[uid, attachment.if_name] = pool
         return found
 
     def from_plugins(self) -> list[Assignment]:

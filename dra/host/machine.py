@@ -53,10 +53,10 @@ class Host(Tree):
 
     def which(self, program: str) -> str | None:
         """The host's path of a program."""
-        folders = [""] if "/" in program else self._search_path
-        for candidate in (PurePosixPath(folder, program) for folder in folders):
-            if candidate.is_absolute() and os.access(self.path(candidate), os.X_OK):
-                return str(candidate)
+        on_path = (f"{folder}/{program}" for folder in self._search_path)
+        for candidate in [program] if "/" in program else on_path:
+            if candidate.startswith("/") and os.access(self._located(candidate), os.X_OK):
+                return str(PurePosixPath(candidate))
         return None
 
     async def run(

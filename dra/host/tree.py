@@ -14,6 +14,7 @@ _MAX_LINKS = 40
 class Tree:
     def __init__(self, root: Path, *, own_kernel: bool) -> None:
         self._root = root
+        self._is_own_root = root == Path("/")
         self._own_kernel = own_kernel
         self.denied: set[str] = set()
         """What could not be read for lack of permission."""
@@ -92,4 +93,4 @@ class Tree:
     def _is_direct(self, path: HostPath) -> bool:
         # A privileged pod in the host's PID and network namespaces sees the same /sys and /proc.
         kernel = self._own_kernel and os.fspath(path).startswith(("/sys/", "/proc/"))
-        return kernel or self._root == Path("/")
+        return kernel or self._is_own_root

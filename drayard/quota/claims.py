@@ -11,16 +11,14 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from cni import DRIVER as NETWORK_DRIVER
 from dra.base import quantity
 from dra.base.errors import Invalid
 from dra.kube import resources as api
 from drayard.api.devicequota import RESOURCES, Amounts
 from drayard.scheduling.capacity import consumption
+from drayard.scheduling.classes import DRIVERS
 from gpu import DRIVER as GPU_DRIVER
-from lvm import DRIVER as STORAGE_DRIVER
 
-_DRIVERS = (NETWORK_DRIVER, STORAGE_DRIVER, GPU_DRIVER)
 _MEASURED = ("/nic", "/sriov", "/volume-group")
 """How the pools end whose devices have bandwidth or a size."""
 _MOST = 2**63 - 1
@@ -41,7 +39,7 @@ class Catalog:
     def __init__(
         self, slices: Iterable[api.ResourceSlice], classes: Mapping[str, api.DeviceClass]
     ) -> None:
-        self._specs = [each.spec for each in slices if each.spec.driver in _DRIVERS]
+        self._specs = [each.spec for each in slices if each.spec.driver in DRIVERS]
         self._classes = dict(classes)
         self._kinds: dict[str, list[list[_Offered]]] = {}
         self._estimates: dict[bytes, Amounts] = {}
@@ -205,7 +203,7 @@ def _counted(amounts: Mapping[str, str | int]) -> Amounts:
 def _results(claim: api.ResourceClaim) -> Iterator[api.Result]:
     """One with admin access holds nothing."""
     results = claim.status.allocation.devices.results if claim.status.allocation else ()
-    return (result for result in results if result.driver in _DRIVERS and not result.admin_access)
+    return (result for result in results if result.driver in DRIVERS and not result.admin_access)
 
 
 def _times(amounts: Amounts, number: int) -> Amounts:

@@ -80,19 +80,21 @@ class Stage(contextlib.AsyncExitStack):
         )
 
     async def pod(self) -> Pod:
-        """A network namespace, and a claim that is allocated a share of the NIC."""
+        """A network namespace, and a share of the NIC in a claim such as a template makes."""
         name = f"bench-{secrets.token_hex(4)}"
         run("ip", "netns", "add", name)
         self.callback(run, "ip", "netns", "delete", name)
         request = {"name": "net", "exactly": {"deviceClassName": "cni.networking.x-k8s.io"}}
         metadata = {"name": name, "namespace": self.namespace}
         spec = {"devices": {"requests": [request]}}
+        pod = await self.kube.create(PODS, {"metadata": metadata, "spec": GATED})
+        pod_uid = pod.metadata.uid
+        owner = {"apiVersion": "v1", "kind": "Pod", "name": name, "uid": pod_uid}
+        metadata |= {"ownerReferences": [owner | {"controller": True}]}
         await self.kube.create(api.CLAIMS, {"metadata": metadata, "spec": spec})
         pool, device = self.slice.spec.pool.name, self.slice.spec.devices[0].name
         result = api.Result("net", DRIVER, pool, device, str(uuid.uuid4()), {"bandwidth": "1M"})
         config = api.DeviceConfig(api.Opaque(DRIVER, _PARAMETERS), ("net",), "FromClaim")
-        pod = await self.kube.create(PODS, {"metadata": metadata, "spec": GATED})
-        pod_uid = pod.metadata.uid
         holder = {"resource": "pods", "name": name, "uid": pod_uid}
         devices = api.AllocatedDevices((result,), (config,))
         status = {"status": {"allocation": {"devices": devices}, "reservedFor": [holder]}}

@@ -7,9 +7,11 @@ import inspect
 import pytest
 
 from dra.driver import Driver
+from gpu.driver import GpuDriver
 from lab.layout import CHECKOUT
 from lab.previous import COMMIT
 from lab.programs import run
+from tests.dra.toy import ToyDriver
 
 GIT = ("git", "-C", CHECKOUT)
 FILES = run(*GIT, "ls-tree", "-r", "--name-only", COMMIT, "dra", "agent/wiring.py").split()
@@ -57,3 +59,9 @@ def test_the_released_toy_driver_is_a_whole_driver_of_todays_kit():
     exec(released("tests/dra/toy.py"), scope)
     assert issubclass(scope["ToyDriver"], Driver)
     assert not inspect.isabstract(scope["ToyDriver"])
+
+
+def test_a_driver_may_still_be_registered_by_its_class(monkeypatch):
+    wiring = importlib.import_module("agent.wiring")
+    monkeypatch.setitem(wiring.DRIVERS, "toy", ToyDriver)
+    assert wiring.chosen("toy,gpu") == [GpuDriver, ToyDriver]
