@@ -14,7 +14,7 @@ metadata:
   namespace: drayard-system
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -31,7 +31,7 @@ metadata:
   namespace: drayard-system
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 # Source: drayard/templates/controller-rbac.yaml
 apiVersion: v1
@@ -41,7 +41,7 @@ metadata:
   namespace: drayard-system
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 # Source: drayard/templates/agent.yaml
 apiVersion: v1
@@ -51,7 +51,7 @@ metadata:
   namespace: drayard-system
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 data:
   config.yaml: |
     {}
@@ -64,7 +64,7 @@ metadata:
   namespace: drayard-system
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 data:
   config.yaml: |
     {}
@@ -76,7 +76,7 @@ metadata:
   name: datasets.lvm.drayard.io
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   # Deleting it would delete every Dataset, and so every copy.
   annotations: {helm.sh/resource-policy: keep}
 spec:
@@ -242,7 +242,7 @@ metadata:
   name: networks.network.drayard.io
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   # Deleting it would delete every Network, and those are the operator's.
   annotations: {helm.sh/resource-policy: keep}
 spec:
@@ -404,7 +404,7 @@ metadata:
   name: devicequotas.drayard.io
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   # Deleting it would delete every DeviceQuota, and those are the operator's.
   annotations: {helm.sh/resource-policy: keep}
 spec:
@@ -501,7 +501,7 @@ metadata:
   name: logicalvolumes.lvm.drayard.io
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   group: lvm.drayard.io
   scope: Cluster
@@ -624,7 +624,7 @@ metadata:
   name: drayard-agent-core
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 # RBAC cannot say "on its own node"; the policies named drayard-agent-* do.
 rules:
   - apiGroups: [resource.k8s.io]
@@ -666,7 +666,7 @@ metadata:
   name: drayard-agent-doctor
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 # What `drayard doctor` reads when it runs in an agent's pod.
 rules:
   - apiGroups: [resource.k8s.io]
@@ -684,7 +684,7 @@ metadata:
   name: drayard-controller-core
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # A feature that has a webhook adds `patch` on that one configuration, by name.
   - apiGroups: [admissionregistration.k8s.io]
@@ -701,7 +701,7 @@ metadata:
   name: drayard-datasets-edit
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - {apiGroups: [lvm.drayard.io], resources: [datasets], verbs: [create, update, patch, delete, deletecollection]}
@@ -713,7 +713,7 @@ metadata:
   name: drayard-datasets-view
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - {apiGroups: [lvm.drayard.io], resources: [datasets], verbs: [get, list, watch]}
@@ -725,7 +725,7 @@ metadata:
   name: drayard-controller-datasets
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - {apiGroups: [lvm.drayard.io], resources: [datasets], verbs: [get, list, watch]}
   - {apiGroups: [lvm.drayard.io], resources: [datasets/status], verbs: [patch]}
@@ -738,7 +738,7 @@ metadata:
   name: drayard-controller-endpoints
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 # Whoever writes EndpointSlices can divert any Service, so the two policies below confine this.
 rules:
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch, create, update, delete]}
@@ -752,7 +752,7 @@ metadata:
   name: drayard-controller-hold
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # This is how the controller learns that the proxy is installed.
   - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [drayard-hold], verbs: [list, watch]}
@@ -764,7 +764,7 @@ metadata:
   name: drayard-controller-idle
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # The scale subresource cannot write the size and the annotation that remembers it in one step.
   # The policy below narrows `patch` to those two.
@@ -792,7 +792,7 @@ metadata:
   name: drayard-controller-networks
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 # A finalizer keeps a Network for as long as claims hold it.
 rules:
   - {apiGroups: [network.drayard.io], resources: [networks], verbs: [list, watch, patch]}
@@ -808,7 +808,7 @@ metadata:
   name: drayard-agent-addresses
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 # An IPAddress holds one address of a pool.
 rules:
   - {apiGroups: [networking.k8s.io], resources: [ipaddresses], verbs: [get, list, watch, create, patch, delete]}
@@ -820,7 +820,7 @@ metadata:
   name: drayard-controller-pools
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch, create, update, delete]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list, watch]}
@@ -834,7 +834,7 @@ metadata:
   name: drayard-controller-profiles
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # A profile is in its pod's namespace, and the pod chooses the name.
   - apiGroups: [""]
@@ -851,7 +851,7 @@ metadata:
   name: drayard-controller-profiles-webhook
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
@@ -866,7 +866,7 @@ metadata:
   name: drayard-view-quotas
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - {apiGroups: [drayard.io], resources: [devicequotas], verbs: [get, list, watch]}
@@ -878,7 +878,7 @@ metadata:
   name: drayard-controller-quotas
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - {apiGroups: [drayard.io], resources: [devicequotas], verbs: [list, watch]}
   - {apiGroups: [drayard.io], resources: [devicequotas/status], verbs: [patch]}
@@ -899,7 +899,7 @@ metadata:
   name: drayard-controller-sticky-webhook
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
@@ -913,7 +913,7 @@ metadata:
   name: drayard-controller-reservations
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - {apiGroups: [networking.k8s.io], resources: [ipaddresses], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list, watch]}
@@ -927,7 +927,7 @@ metadata:
   name: drayard-agent-storage
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - {apiGroups: [lvm.drayard.io], resources: [logicalvolumes], verbs: [list, watch]}
   - {apiGroups: [lvm.drayard.io], resources: [logicalvolumes/status], verbs: [patch]}
@@ -942,7 +942,7 @@ metadata:
   name: drayard-agent-topolvm
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 # What `drayard doctor` reads in an agent's pod, to say whether TopoLVM can be stopped.
 rules:
   - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [list]}
@@ -957,7 +957,7 @@ metadata:
   name: drayard-controller-provisioner
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - {apiGroups: [lvm.drayard.io], resources: [logicalvolumes], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
@@ -980,7 +980,7 @@ metadata:
   name: drayard-controller-data-sources-webhook
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
@@ -994,7 +994,7 @@ metadata:
   name: drayard-agent-core
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-agent-core}
 subjects:
   - {kind: ServiceAccount, name: drayard-agent, namespace: drayard-system}
@@ -1006,7 +1006,7 @@ metadata:
   name: drayard-agent-doctor
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-agent-doctor}
 subjects:
   - {kind: ServiceAccount, name: drayard-agent, namespace: drayard-system}
@@ -1018,7 +1018,7 @@ metadata:
   name: drayard-controller-core
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-controller-core}
 subjects:
   - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
@@ -1030,7 +1030,7 @@ metadata:
   name: drayard-controller-datasets
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-controller-datasets}
 subjects:
   - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
@@ -1042,7 +1042,7 @@ metadata:
   name: drayard-controller-endpoints
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-controller-endpoints}
 subjects:
   - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
@@ -1054,7 +1054,7 @@ metadata:
   name: drayard-controller-hold
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-controller-hold}
 subjects:
   - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
@@ -1066,7 +1066,7 @@ metadata:
   name: drayard-controller-idle
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-controller-idle}
 subjects:
   - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
@@ -1078,7 +1078,7 @@ metadata:
   name: drayard-controller-networks
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-controller-networks}
 subjects:
   - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
@@ -1090,7 +1090,7 @@ metadata:
   name: drayard-agent-addresses
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-agent-addresses}
 subjects:
   - {kind: ServiceAccount, name: drayard-agent, namespace: drayard-system}
@@ -1102,7 +1102,7 @@ metadata:
   name: drayard-controller-pools
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-controller-pools}
 subjects:
   - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
@@ -1114,7 +1114,7 @@ metadata:
   name: drayard-controller-profiles
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-controller-profiles}
 subjects:
   - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
@@ -1126,7 +1126,7 @@ metadata:
   name: drayard-controller-profiles-webhook
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-controller-profiles-webhook}
 subjects:
   - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
@@ -1138,7 +1138,7 @@ metadata:
   name: drayard-controller-quotas
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-controller-quotas}
 subjects:
   - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
@@ -1150,7 +1150,7 @@ metadata:
   name: drayard-controller-sticky-webhook
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-controller-sticky-webhook}
 subjects:
   - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
@@ -1162,7 +1162,7 @@ metadata:
   name: drayard-controller-reservations
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-controller-reservations}
 subjects:
   - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
@@ -1174,7 +1174,7 @@ metadata:
   name: drayard-agent-storage
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-agent-storage}
 subjects:
   - {kind: ServiceAccount, name: drayard-agent, namespace: drayard-system}
@@ -1186,7 +1186,7 @@ metadata:
   name: drayard-agent-topolvm
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-agent-topolvm}
 subjects:
   - {kind: ServiceAccount, name: drayard-agent, namespace: drayard-system}
@@ -1198,7 +1198,7 @@ metadata:
   name: drayard-controller-provisioner
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-controller-provisioner}
 subjects:
   - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
@@ -1210,7 +1210,7 @@ metadata:
   name: drayard-controller-data-sources-webhook
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drayard-controller-data-sources-webhook}
 subjects:
   - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
@@ -1223,7 +1223,7 @@ metadata:
   namespace: drayard-system
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # RBAC cannot hold `create` to a name; the policy drayard-controller-secret does.
   - apiGroups: [""]
@@ -1249,7 +1249,7 @@ metadata:
   namespace: drayard-system
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [""]
     resources: [configmaps]
@@ -1269,7 +1269,7 @@ metadata:
   namespace: drayard-system
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [list, watch, create, patch, delete]}
 ---
@@ -1281,7 +1281,7 @@ metadata:
   namespace: drayard-system
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: drayard-controller-core}
 subjects:
   - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
@@ -1294,7 +1294,7 @@ metadata:
   namespace: drayard-system
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: drayard-controller-idle}
 subjects:
   - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
@@ -1307,7 +1307,7 @@ metadata:
   namespace: drayard-system
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: drayard-controller-capacity}
 subjects:
   - {kind: ServiceAccount, name: drayard-controller, namespace: drayard-system}
@@ -1320,7 +1320,7 @@ metadata:
   namespace: drayard-system
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selector:
     app.kubernetes.io/name: drayard
@@ -1336,7 +1336,7 @@ metadata:
   namespace: drayard-system
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selector:
     matchLabels:
@@ -1365,7 +1365,7 @@ spec:
       terminationGracePeriodSeconds: 60
       containers:
         - name: agent
-          image: "localhost/drayard:0.1.0"
+          image: "localhost/drayard:0.2.0"
           imagePullPolicy: IfNotPresent
           args: [agent]
           # Variables and not flags, so that `drayard inspect` and `doctor` in this pod see the same.
@@ -1441,7 +1441,7 @@ metadata:
   namespace: drayard-system
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   replicas: 2
   selector:
@@ -1474,7 +1474,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: controller
-          image: "localhost/drayard:0.1.0"
+          image: "localhost/drayard:0.2.0"
           imagePullPolicy: IfNotPresent
           args: [controller, "--listen=:9471", "--https-listen=:9443"]
           env:
@@ -1532,7 +1532,7 @@ metadata:
   name: drayard-profiles
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     drayard.io/inject-ca: "drayard-system"
 webhooks:
   - name: profiles.drayard.io
@@ -1555,7 +1555,7 @@ metadata:
   name: drayard-sticky
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     drayard.io/inject-ca: "drayard-system"
 webhooks:
   - name: sticky.drayard.io
@@ -1583,7 +1583,7 @@ metadata:
   name: drayard-data-sources
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     drayard.io/inject-ca: "drayard-system"
 webhooks:
   - name: data-sources.drayard.io
@@ -1609,7 +1609,7 @@ metadata:
   name: drayard-quota
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     drayard.io/inject-ca: "drayard-system"
 webhooks:
   # It selects no namespace. The controller keeps a copy that selects those with a DeviceQuota,
@@ -1654,7 +1654,7 @@ metadata:
   name: topolvm.io
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   attachRequired: false
   podInfoOnMount: true
@@ -1669,7 +1669,7 @@ metadata:
   name: cni.networking.x-k8s.io
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selectors:
     - cel:
@@ -1685,7 +1685,7 @@ metadata:
   name: dataset.drayard.io
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selectors:
     - cel:
@@ -1700,7 +1700,7 @@ metadata:
   name: gpu-partition.drayard.io
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selectors:
     - cel:
@@ -1716,7 +1716,7 @@ metadata:
   name: gpu.drayard.io
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selectors:
     - cel:
@@ -1732,7 +1732,7 @@ metadata:
   name: lvm.drayard.io
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selectors:
     - cel:
@@ -1747,7 +1747,7 @@ metadata:
   name: movable-nic.drayard.io
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selectors:
     - cel:
@@ -1764,7 +1764,7 @@ metadata:
   name: network.drayard.io
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selectors:
     - cel:
@@ -1779,7 +1779,7 @@ metadata:
   name: shared-gpu.drayard.io
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selectors:
     - cel:
@@ -1794,7 +1794,7 @@ metadata:
   name: sriov.drayard.io
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selectors:
     - cel:
@@ -1809,7 +1809,7 @@ metadata:
   name: vfio-gpu.drayard.io
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selectors:
     - cel:
@@ -1831,7 +1831,7 @@ metadata:
   name: vfio-nic.drayard.io
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selectors:
     - cel:
@@ -1847,7 +1847,7 @@ metadata:
   name: vlan.drayard.io
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selectors:
     - cel:
@@ -1862,7 +1862,7 @@ metadata:
   name: vxlan.drayard.io
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selectors:
     - cel:
@@ -1878,7 +1878,7 @@ metadata:
   name: reserved-address.drayard.io
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selectors:
     - cel:
@@ -1893,7 +1893,7 @@ metadata:
   name: drayard-agent-slices
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -1927,7 +1927,7 @@ metadata:
   name: drayard-agent-node
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -1979,7 +1979,7 @@ metadata:
   name: drayard-agent-claims
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -2018,7 +2018,7 @@ metadata:
   name: drayard-agent-pods
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -2060,7 +2060,7 @@ metadata:
   name: drayard-controller-secret
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   # A Secret of another type could make Kubernetes put the agents' token in it.
@@ -2082,7 +2082,7 @@ metadata:
   name: drayard-controller-slices
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -2110,7 +2110,7 @@ metadata:
   name: drayard-controller-volumes
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   # A PersistentVolume of another kind could name any folder of a node.
@@ -2137,7 +2137,7 @@ metadata:
   name: drayard-dataset-authors
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   annotations: {helm.sh/resource-policy: keep}
 spec:
   failurePolicy: Fail
@@ -2160,7 +2160,7 @@ metadata:
   name: drayard-controller-pods
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -2183,7 +2183,7 @@ metadata:
   name: drayard-controller-endpoints
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -2215,7 +2215,8 @@ metadata:
   name: drayard-controller-services
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
+  annotations: {helm.sh/resource-policy: keep}
 spec:
   failurePolicy: Fail
   paramKind: {apiVersion: v1, kind: Service}
@@ -2240,7 +2241,7 @@ metadata:
   name: drayard-controller-workloads
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -2279,7 +2280,7 @@ metadata:
   name: drayard-controller-networks
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   # A Network's config runs as root on the nodes. Its finalizers are all that the controller changes,
@@ -2308,7 +2309,7 @@ metadata:
   name: drayard-agent-addresses
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -2374,7 +2375,7 @@ metadata:
   name: drayard-new-quota
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   # Or the API server would refuse these requests in every namespace until it has found the CRD.
   failurePolicy: Ignore
@@ -2417,7 +2418,7 @@ metadata:
   name: drayard-reserved-addresses
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   # Another's claim on the device would get no address from it, but would keep its pod waiting.
@@ -2450,7 +2451,7 @@ metadata:
   name: drayard-controller-addresses
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -2480,7 +2481,7 @@ metadata:
   name: drayard-whereabouts-leases
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -2506,7 +2507,7 @@ metadata:
   name: drayard-scheduler-guard
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -2540,7 +2541,7 @@ metadata:
   name: drayard-agent-volumes
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -2568,7 +2569,7 @@ metadata:
   name: drayard-controller-snapshots
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -2597,7 +2598,7 @@ metadata:
   name: drayard-controller-pvcs
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -2618,7 +2619,7 @@ metadata:
   name: drayard-agent-slices
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: drayard-agent-slices
   validationActions: [Deny]
@@ -2630,7 +2631,7 @@ metadata:
   name: drayard-agent-node
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: drayard-agent-node
   validationActions: [Deny]
@@ -2642,7 +2643,7 @@ metadata:
   name: drayard-agent-claims
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: drayard-agent-claims
   validationActions: [Deny]
@@ -2654,7 +2655,7 @@ metadata:
   name: drayard-agent-pods
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: drayard-agent-pods
   validationActions: [Deny]
@@ -2666,7 +2667,7 @@ metadata:
   name: drayard-controller-secret
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: drayard-controller-secret
   validationActions: [Deny]
@@ -2678,7 +2679,7 @@ metadata:
   name: drayard-controller-slices
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: drayard-controller-slices
   validationActions: [Deny]
@@ -2690,7 +2691,7 @@ metadata:
   name: drayard-controller-volumes
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: drayard-controller-volumes
   validationActions: [Deny]
@@ -2702,7 +2703,7 @@ metadata:
   name: drayard-dataset-authors
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   annotations: {helm.sh/resource-policy: keep}
 spec:
   policyName: drayard-dataset-authors
@@ -2715,7 +2716,7 @@ metadata:
   name: drayard-controller-pods
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: drayard-controller-pods
   validationActions: [Deny]
@@ -2727,20 +2728,22 @@ metadata:
   name: drayard-controller-endpoints
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: drayard-controller-endpoints
   validationActions: [Deny]
 ---
 # Source: drayard/templates/endpoints.yaml
-# The policy is evaluated once for each Service in the EndpointSlice's namespace.
+# The policy is evaluated once for each Service in the EndpointSlice's namespace. Helm keeps it,
+# since the API server stops watching Services for good when their last binding goes.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: drayard-controller-services
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
+  annotations: {helm.sh/resource-policy: keep}
 spec:
   policyName: drayard-controller-services
   validationActions: [Deny]
@@ -2756,7 +2759,7 @@ metadata:
   name: drayard-controller-workloads
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: drayard-controller-workloads
   validationActions: [Deny]
@@ -2768,7 +2771,7 @@ metadata:
   name: drayard-controller-networks
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: drayard-controller-networks
   validationActions: [Deny]
@@ -2780,7 +2783,7 @@ metadata:
   name: drayard-agent-addresses
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: drayard-agent-addresses
   validationActions: [Deny]
@@ -2792,7 +2795,7 @@ metadata:
   name: drayard-new-quota
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: drayard-new-quota
   paramRef: {selector: {}, parameterNotFoundAction: Allow}
@@ -2805,7 +2808,7 @@ metadata:
   name: drayard-reserved-addresses
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: drayard-reserved-addresses
   validationActions: [Deny]
@@ -2817,7 +2820,7 @@ metadata:
   name: drayard-controller-addresses
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: drayard-controller-addresses
   validationActions: [Deny]
@@ -2829,7 +2832,7 @@ metadata:
   name: drayard-whereabouts-leases
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: drayard-whereabouts-leases
   validationActions: [Deny]
@@ -2841,7 +2844,7 @@ metadata:
   name: drayard-scheduler-guard
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: drayard-scheduler-guard
   validationActions: [Deny]
@@ -2853,7 +2856,7 @@ metadata:
   name: drayard-agent-volumes
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: drayard-agent-volumes
   validationActions: [Deny]
@@ -2865,7 +2868,7 @@ metadata:
   name: drayard-controller-snapshots
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: drayard-controller-snapshots
   validationActions: [Deny]
@@ -2877,7 +2880,7 @@ metadata:
   name: drayard-controller-pvcs
   labels:
     app.kubernetes.io/name: drayard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: drayard-controller-pvcs
   validationActions: [Deny]

@@ -1,5 +1,7 @@
 import json
+import re
 import subprocess
+import tomllib
 
 import pytest
 import yaml
@@ -90,6 +92,29 @@ def test_a_policy_confines_every_write_of_the_controller_and_the_proxy_to_object
     its_own = {"events", "leases", "logicalvolumes", "csistoragecapacities"}
     assert unconfined("drayard-controller") == statuses | its_own
     assert unconfined("drayard-hold") == {"events"}
+
+
+def test_a_policy_that_reads_objects_of_kubernetes_own_outlasts_an_uninstall():
+    """Once their last binding has gone, the API server never watches that kind again."""
+    objects = rendered("--set=hold.enabled=true")
+    policies = {
+        name: policy
+        for name, policy in of_kind(objects, "ValidatingAdmissionPolicy").items()
+        if policy["spec"].get("paramKind", {}).get("apiVersion") in ("v1", "apps/v1")
+    }
+    bindings = of_kind(objects, "ValidatingAdmissionPolicyBinding").values()
+    assert "drayard-controller-services" in policies
+    for one in (*policies.values(), *(b for b in bindings if b["spec"]["policyName"] in policies)):
+        assert one["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep"
+
+
+def test_the_chart_and_the_manual_name_the_packages_version():
+    version = tomllib.loads((DEPLOY.parent / "pyproject.toml").read_text())["project"]["version"]
+    chart = yaml.safe_load((DEPLOY / "chart/Chart.yaml").read_text())
+    assert chart["version"] == chart["appVersion"] == version
+    for page in ("README.md", "docs/guides/install.md", "deploy/Containerfile"):
+        text = (DEPLOY.parent / page).read_text()
+        assert set(re.findall(r"REGISTRY/drayard:([\d.]+)", text)) == {version}
 
 
 def test_the_scheduler_guard_is_for_1_34_alone():

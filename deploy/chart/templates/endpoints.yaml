@@ -34,12 +34,14 @@ rules:
       message: an EndpointSlice of the controller must be owned by its Service alone
       reason: Forbidden
 ---
-# The policy is evaluated once for each Service in the EndpointSlice's namespace.
+# The policy is evaluated once for each Service in the EndpointSlice's namespace. Helm keeps it,
+# since the API server stops watching Services for good when their last binding goes.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: drayard-controller-services
   labels: {{- include "drayard.labels" . | nindent 4 }}
+  annotations: {helm.sh/resource-policy: keep}
 spec:
   policyName: drayard-controller-services
   validationActions: [Deny]
@@ -53,6 +55,7 @@ kind: ValidatingAdmissionPolicy
 metadata:
   name: drayard-controller-services
   labels: {{- include "drayard.labels" . | nindent 4 }}
+  annotations: {helm.sh/resource-policy: keep}
 spec:
   failurePolicy: Fail
   paramKind: {apiVersion: v1, kind: Service}
