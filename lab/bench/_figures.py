@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 def spread(seconds: Sequence[float]) -> str:
     """The median, and the quartiles around it."""
-    low, median, high = statistics.quantiles(seconds, method="inclusive")
+    enough = seconds if len(seconds) > 1 else [*seconds] * 2
+    low, median, high = statistics.quantiles(enough, method="inclusive")
     factor, unit = (1, "s") if median >= 1 else (1000, "ms")
     return f"{median * factor:.2f} {unit} ({low * factor:.2f} to {high * factor:.2f})"
 
