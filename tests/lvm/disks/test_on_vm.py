@@ -1,4 +1,4 @@
-"""From blank disks to a running pod with one config. The tests share that pod, in this order."""
+"""From blank disks to a running pod with one config. The tests share that pod."""
 
 import pytest
 
@@ -50,13 +50,16 @@ def slots(vm, module_ns):
         wait_for("the volumes to go", lambda: "pvc-" not in vm.run("lvs", "-S", "vg_name=~drayard"))
 
 
-def test_the_groups_are_made_and_a_disk_added_later_is_a_device_on_its_own_root(slots, kube):
+@pytest.fixture(scope="module")
+def hot_added(slots, kube):
     for name in ("plain", "mirror", "fresh"):
         wait_for(f"the class {name}", lambda name=name: name in devices(kube))
-
     slots.put_back("blank1a")
-
     wait_for("the second group", lambda: "fresh-group2" in devices(kube))
+
+
+@pytest.mark.usefixtures("hot_added")
+def test_the_groups_are_made_and_a_disk_added_later_is_a_device_on_its_own_root(slots, kube):
     assert slots.groups() == {
         "drayard-fresh": {"blank0a"},
         "drayard-fresh-group2": {"blank1a"},
@@ -67,9 +70,9 @@ def test_the_groups_are_made_and_a_disk_added_later_is_a_device_on_its_own_root(
     assert roots["fresh-group2"] == roots["plain-group2"] == roots["bulk"]
 
 
-def test_a_pod_gets_pvcs_that_no_one_group_could_hold_and_a_volume_on_a_chosen_root(
-    slots, module_ns, vm
-):
+@pytest.fixture(scope="module")
+def user(hot_added, module_ns):
+    """The namespace, once the pod `user` runs in it."""
     ns = module_ns
     sizes = {"one": ("fresh", "800Mi"), "two": ("fresh", "800Mi"), "safe": ("mirror", "32Mi")}
     for name, (device_class, size) in sizes.items():
@@ -92,9 +95,12 @@ def test_a_pod_gets_pvcs_that_no_one_group_could_hold_and_a_volume_on_a_chosen_r
         volumes=[{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in sizes],
         container={"volumeDevices": [{"name": name, "devicePath": f"/{name}"} for name in sizes]},
     )
-
     ns.wait_running("user")
+    return ns
 
+
+def test_a_pod_gets_pvcs_that_no_one_group_could_hold_and_a_volume_on_a_chosen_root(user, vm):
+    ns = user
     assert {group_of(ns, name) for name in ("one", "two")} == {
         "drayard-fresh",
         "drayard-fresh-group2",
@@ -112,20 +118,20 @@ def volume_of(ns, name):
     return f"{group_of(ns, name)}/{ns.get('pvc', name)['spec']['volumeName']}"
 
 
-def test_a_pod_writes_more_than_the_thin_pool_had_room_for(slots, module_ns, vm):
-    pool = f"{group_of(module_ns, 'one')}/pool"
+def test_a_pod_writes_more_than_the_thin_pool_had_room_for(user, vm):
+    pool = f"{group_of(user, 'one')}/pool"
     before = float(field(vm, pool, "lv_size"))
 
     count = int(before) + 20
     script = f"dd if=/dev/zero of=/one bs=4M count={count // 4} oflag=direct conv=fsync"
-    module_ns.sh("user", script)
+    user.sh("user", script)
 
     assert float(field(vm, pool, "lv_size")) > before
 
 
 @pytest.mark.slow
-def test_a_mirror_outlives_a_lost_disk_and_doctors_advice_restores_it(slots, module_ns, vm, kube):
-    ns, volume = module_ns, volume_of(module_ns, "safe")
+def test_a_mirror_outlives_a_lost_disk_and_doctors_advice_restores_it(slots, user, vm, kube):
+    ns, volume = user, volume_of(user, "safe")
     wait_for("the legs to agree", lambda: field(vm, volume, "sync_percent") == "100.00")
 
     slots.pull("blank0b")
