@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from lab import layout
 from lab.images import BUSYBOX
-from lab.kube import Kube, Object, Objects, documents
+from lab.kube import ApiError, Kube, Object, Objects, documents
 from lab.machines import Result
 from lab.programs import CommandFailed, LabError, T, Word, attempt, wait_for
 
@@ -166,9 +166,17 @@ class Namespace:
             raise LabError("\n  ".join([str(error), *self.events(name)[-6:]])) from None
 
     def nudge(self, pod: str, *, every: int) -> None:
-        """The kubelet retries a prepare, or grows a volume, in a minute or when the pod changes."""
+        """The kubelet retries a prepare, or grows a volume, in a minute or when the pod changes.
+
+        The scheduler can refuse a pod that fits, by counting a share twice while it binds it. It
+        then tries again in five minutes, or when any DeviceClass changes.
+        """
         beat = {"lab.drayard.io/nudged": str(int(time.time()) // every)}
-        self.patch("pod", pod, {"metadata": {"annotations": beat}})
+        patch = {"metadata": {"annotations": beat}}
+        conditions = self.patch("pod", pod, patch)["status"].get("conditions", ())
+        if any("cannot allocate all claims" in each.get("message", "") for each in conditions):
+            with contextlib.suppress(ApiError):  # a test may have turned that driver off
+                self.kube.patch("deviceclass", "cni.networking.x-k8s.io", patch)
 
     def wait_running(self, *pods: str) -> Object:
         impatient = time.monotonic() + _NUDGE_SECONDS

@@ -1,8 +1,9 @@
 """Where the scheduler's verdict hangs on the order of its search, or on a fault of its own."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from dra.base.schema import suggest
+from dra.kube import resources as api
 from dra.kube.node_selection import untolerated
 from drayard.scheduling import capacity
 from drayard.scheduling.cluster import Cluster
@@ -81,6 +82,19 @@ def doubts(node_requests: Sequence[NodeRequest], cluster: Cluster) -> Iterator[R
             if any(candidate.device.spec.binding_conditions for candidate in selection.candidates):
                 text = "devices have binding conditions, which are not checked"
                 yield Reason("unchecked", text, doubt=True)
+
+
+def overlooked(specs: Iterable[api.ClaimSpec], said: str) -> Iterator[str]:
+    """For a pod that fits. `said` is why the scheduler last refused it."""
+    requests = (request for spec in specs for request in spec.devices.requests)
+    demands = (demand for each in requests for demand in (each.exactly, *each.first_available))
+    demand = next(filter(None, demands), None)
+    if demand and "cannot allocate all claims" in said:
+        yield (
+            "the scheduler can count a share twice while it binds it, and then take five minutes "
+            "to try again; to make it try now, run `kubectl annotate --overwrite deviceclass "
+            f"{demand.device_class_name} retried=$(date +%s)`"
+        )
 
 
 def list_constraints(selections: Sequence[Selection]) -> list[Reason]:

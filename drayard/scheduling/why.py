@@ -55,6 +55,8 @@ def why(cluster: Cluster, pod: Pod, events: Sequence[Event] = ()) -> Explanation
     if claims and "rules" in cluster.unseen and state != "blocked":
         remarks.append("not checked: DeviceTaintRules, which you may not list")
     summary, said = f"{key} is Pending: {summary}", pod.condition("PodScheduled").message
+    if state == "fits":
+        remarks += scheduler_quirks.overlooked(wanted.values(), said)
     return Explanation(key, state, summary, tuple(reasons), tuple(nodes), tuple(remarks), said)
 
 

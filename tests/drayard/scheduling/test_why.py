@@ -281,6 +281,25 @@ def test_cpu_and_devices_are_reported_together():
     ]
 
 
+@pytest.mark.parametrize(
+    ("asked", "refusal", "advised"),
+    [
+        ("400M", "1 cannot allocate all claims", True),
+        ("400M", "1 Insufficient cpu", False),
+        ("2G", "1 cannot allocate all claims", False),
+    ],
+)
+def test_a_pod_that_fits_and_was_refused_its_devices_is_told_how_to_be_tried_again(
+    asked, refusal, advised
+):
+    condition = {"type": "PodScheduled", "status": "False", "message": refusal}
+    waiting = pod("p", "mine") | {"status": {"conditions": [condition]}}
+    mine = claim("mine", {"net": demand("nic", capacity={"bandwidth": asked})})
+    world = cluster(*CLASSES, node("node1"), nic(), mine, waiting)
+    remarks = " ".join(why(world, world.pods["web/p"]).remarks)
+    assert ("kubectl annotate --overwrite deviceclass nic " in remarks) == advised
+
+
 def test_a_claim_that_is_allocated_ties_the_pod_to_its_node():
     shared = holder("shared", share(gpus(), "gpu-0"), pod="first", on="node1")
     world = cluster(node("node1", cpu="1"), node("node2"), shared, pod("p", "shared"))
