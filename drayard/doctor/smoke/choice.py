@@ -40,7 +40,7 @@ def first_free(
             obstacles.append(f"{node}: {obstacle}")
             continue
         for device in sorted(devices, key=lambda device: device.label):
-            if obstacle := _in_use(cluster, device) or kind.objection(device):
+            if obstacle := in_use(cluster, device) or kind.objection(device):
                 obstacles.append(f"{node}/{device.label} {obstacle}")
                 continue
             choice = Choice(device, kind.recipe(device), tolerations)
@@ -71,7 +71,7 @@ def _against_node(cluster: Cluster, node: str, tolerations: tuple[Toleration, ..
     return ""
 
 
-def _in_use(cluster: Cluster, device: Device) -> str:
+def in_use(cluster: Cluster, device: Device) -> str:
     """A volume or a function is apart from its neighbours. Of all else, any holder counts."""
     root, address = device.text(PCIE_ROOT), device.text(BUS_ID)
     ref = cordons.DeviceRef(device.driver, device.type, device.name, device.label, root, address)

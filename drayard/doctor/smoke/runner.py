@@ -9,8 +9,9 @@ import msgspec
 from dra.base.errors import Invalid, Problem
 from dra.base.schema import suggest
 from dra.kube.client import Kube
+from dra.kube.errors import Forbidden
 from dra.kube.objects import PODS, Object, Struct
-from drayard.doctor.smoke.choice import Choice, first_free
+from drayard.doctor.smoke.choice import Choice, first_free, in_use
 from drayard.doctor.smoke.kinds import Kind, kinds
 from drayard.doctor.smoke.manifests import Image
 from drayard.doctor.smoke.trial import Trial
@@ -20,6 +21,7 @@ from drayard.scheduling.devices import Device
 from drayard.scheduling.loading import EVERYTHING, Loader, Narrowing
 
 _HARDWARE = ("productName", "driver", "kernelDriver", "driverVersion", "pciId", "pciID")
+_AS_ADMINISTRATOR = "run it with an administrator's kubeconfig, and not in an agent's pod"
 
 
 class Row(msgspec.Struct, frozen=True):
@@ -83,18 +85,30 @@ class SmokeTest:
             return Row(kind.name, "skipped", choice, node=node)
         image = Image(self.image) if self.image else await self._agents_image(cluster, node)
         trial = Trial(self.kube, choice, image, self.namespace, self.timeout)
-        await trial.rehearse()
+        try:
+            await trial.rehearse()
+        except Forbidden as error:
+            if "cannot create resource" not in str(error):
+                raise
+            raise Problem(f"{error}; {_AS_ADMINISTRATOR}") from error
         about = (node, choice.device.label, _hardware(choice.device))
         if self.dry_run:
             return Row(kind.name, "planned", f"a pod of {image.name} would try it", "", *about)
         self.say(f"trying {kind.name} on {node}/{choice.device.label}")
-        outcome = await trial.run()
-        if not outcome.allocated:
-            now = self._choose(await self._load(node), kind, [node])
-            if isinstance(now, str) or now.device.id != choice.device.id:
-                return Row(kind.name, "skipped", "it ceased to be free meanwhile", "", *about)
+        outcome = await trial.run(self.say)
+        if not outcome.allocated and (loss := await self._loss(kind, choice.device)):
+            return Row(kind.name, "skipped", f"its pod did not get it, and it {loss}", "", *about)
         status: Literal["ok", "failed"] = "ok" if outcome.passed else "failed"
         return Row(kind.name, status, outcome.detail, outcome.cure, *about)
+
+    async def _loss(self, kind: Kind, device: Device) -> str:
+        """What has become of a device that was free, if it no longer is."""
+        cluster = await self._load(device.node)
+        choice = self._choose(cluster, kind, [device.node])
+        if not isinstance(choice, str) and choice.device.id == device.id:
+            return ""
+        now = next((each for each in cluster.devices_on(device.node) if each.id == device.id), None)
+        return (in_use(cluster, now) or "is no longer free") if now else "is no longer offered"
 
     def _choose(self, cluster: Cluster, kind: Kind, nodes: Sequence[str]) -> Choice | str:
         return first_free(cluster, kind, self.namespace, nodes, is_named=bool(self.nodes))
@@ -109,7 +123,7 @@ class SmokeTest:
         if "claims" in cluster.hidden or cluster.unreadable.get("claims"):
             raise Problem(
                 "cannot tell which devices are free without reading the resourceclaims of every "
-                "namespace; use an administrator's kubeconfig"
+                f"namespace; {_AS_ADMINISTRATOR}"
             )
         return cluster
 
@@ -125,6 +139,8 @@ class SmokeTest:
             for container in spec.containers:
                 if container.name == "agent" and spec.host_pid:
                     return Image(container.image, tuple(secret.name for secret in secrets))
+        if "pods" in cluster.hidden:
+            raise Problem(f"cannot list the agents' pods, whose image it uses; {_AS_ADMINISTRATOR}")
         raise Problem(
             f"found no agent's pod on {node} to take the image from; give --image, with one that "
             "has python3"

@@ -16,11 +16,13 @@ from dra.slices import UNHEALTHY
 from drayard.addons.idle.duration import format_duration
 from drayard.doctor.smoke import manifests
 from drayard.doctor.smoke.choice import Choice
+from drayard.doctor.smoke.probe import LINK_SECONDS
 from drayard.explain import subjects, workloads
 from drayard.scheduling.formatting import brief
 from drayard.scheduling.pods import EVENTS, Waiting
 
 _POLL_SECONDS = 0.5
+_QUIET_SECONDS = 5
 _CLEANUP_SECONDS = 120
 """At least, so that a short timeout leaves nothing behind."""
 _NO_IMAGE = ("ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName")
@@ -81,7 +83,7 @@ class Trial:
         """Raises what the API server has against the Job."""
         await self._kube.create(_JOBS, self._job, dry_run=True)
 
-    async def run(self) -> Outcome:
+    async def run(self, say: Callable[[str], None]) -> Outcome:
         """It cleans up when it is cancelled too."""
         patience = max(self._timeout, _CLEANUP_SECONDS)
         creation = asyncio.ensure_future(self._kube.create(_JOBS, self._job))
@@ -99,7 +101,11 @@ class Trial:
             return _and_then(
                 outcome, text, f"see `kubectl -n {self._namespace} describe pod {self._name}`"
             )
-        if outcome.passed and not await _until(self._is_offered, patience):
+        if not outcome.passed or await _until(self._is_offered, _QUIET_SECONDS):
+            return outcome
+        device = self._choice.device
+        say(f"waiting for {device.node}/{device.label} to be offered and healthy again")
+        if not await _until(self._is_offered, patience - _QUIET_SECONDS):
             text = f"the device is not offered and healthy again after {format_duration(patience)}"
             return _and_then(outcome, text, "run `drayard inspect` in that node's agent")
         return outcome
@@ -108,7 +114,10 @@ class Trial:
         is_settled = await _until(lambda: self._is_settled(job), self._timeout)
         pods = await self._pods()
         state = pods[0].state if pods else _State()
-        if ended := state.terminated:
+        ended = state.terminated
+        if pods and pods[0].metadata.deletion_timestamp and (not ended or ended.exit_code):
+            raise _pod_deleted(job)
+        if ended:
             said = brief("".join(ended.message.strip().splitlines()[-1:]), 400)
             if ended.reason == "StartError" and "python3" in said:
                 return Outcome(False, f"the check could not start: {said}", _OTHER_IMAGE)
@@ -117,7 +126,9 @@ class Trial:
                 return Outcome(False, f"in the pod: {said}" if said else ending)
             return Outcome(True, said)
         detail, cure = await self._why()
-        claim = await self._kube.get(api.CLAIMS, self._name, namespace=self._namespace)
+        claim = await self._claim()
+        if pods and pods[0].status.phase == "Running":
+            cure = cure or f"give a longer --timeout; it waits {LINK_SECONDS:g}s for a link to rise"
         return Outcome(
             False,
             detail if is_settled else f"no answer in {format_duration(self._timeout)}: {detail}",
@@ -129,11 +140,14 @@ class Trial:
         """Whether to wait any longer would be of no use."""
         for pod in await self._pods():
             has_ended = bool(pod.state.terminated) or pod.status.phase == "Failed"
+            if not pod.metadata.deletion_timestamp and not has_ended:
+                await self._claim()
             return has_ended or pod.state.waiting.reason in _NO_IMAGE
         if not (now := await self._kube.find(_JOBS, self._name, namespace=self._namespace)):
             raise Problem(f"something else deleted the Job {job.key}")
-        if now.condition("Failed"):
-            raise Problem(f"something else deleted the pod of the Job {job.key}")
+        # The pod may have ended since it was looked for.
+        if (now.condition("Failed") or now.condition("Complete")) and not await self._pods():
+            raise _pod_deleted(job)
         refusals = f"involvedObject.uid={job.uid},reason=FailedCreate"
         with contextlib.suppress(Forbidden):
             return bool(await self._kube.list(EVENTS, namespace=self._namespace, fields=refusals))
@@ -148,6 +162,11 @@ class Trial:
         reasons = [*answer.reasons, *(reason for fit in here for reason in fit.reasons)]
         detail = "; ".join(reason.text for reason in reasons) or answer.summary
         return brief(detail, 1000), next((reason.fix for reason in reasons if reason.fix), "")
+
+    async def _claim(self) -> api.ResourceClaim:
+        if claim := await self._kube.find(api.CLAIMS, self._name, namespace=self._namespace):
+            return claim
+        raise Problem(f"something else deleted the claim {self._namespace}/{self._name}")
 
     async def _pods(self) -> list[_Pod]:
         labels = f"batch.kubernetes.io/job-name={self._name}"
@@ -180,6 +199,10 @@ async def _until(condition: Callable[[], Awaitable[bool]], seconds: float) -> bo
         if time.monotonic() > deadline:
             return False
         await asyncio.sleep(_POLL_SECONDS)
+
+
+def _pod_deleted(job: Metadata) -> Problem:
+    return Problem(f"something else deleted the pod of the Job {job.key}")
 
 
 def _and_then(outcome: Outcome, fault: str, cure: str) -> Outcome:

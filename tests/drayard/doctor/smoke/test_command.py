@@ -1,12 +1,13 @@
 import json
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from drayard.doctor.smoke import kinds
+from drayard.doctor.smoke import kinds, manifests, runner
 from lab.images import BUSYBOX
-from lab.programs import wait_for
+from lab.programs import attempt, wait_for
 from tests.drayard.scheduling.running import PROGRAM, drayard, failure
 
 pytestmark = pytest.mark.exclusive("node1")
@@ -30,7 +31,6 @@ def leftovers(ns):
 
 
 def forbid_pods(ns):
-
     spec = {"hard": {"count/pods": "0"}}
     ns.apply({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "q"}, "spec": spec})
     wait_for("the quota to count", lambda: ns.get("resourcequota", "q").get("status"))
@@ -64,6 +64,54 @@ def test_a_pod_that_is_refused_fails_with_the_words_of_why(ns):
     assert "kubectl describe resourcequota" in row["cure"]
     assert "no node 'absent'" in failure(f"doctor --smoke --node absent -n {ns.name}")
     assert not leftovers(ns)
+
+
+@pytest.mark.parametrize("flags", [(), ("--image=any",)])
+def test_in_an_agents_pod_it_says_where_to_run_it(kube, flags):
+    inside = ("kubectl", "-n", "drayard", "exec", "daemonset/drayard-agent", "--")
+    result = attempt(*inside, "drayard", "doctor", "--smoke", "--node=node1", *flags)
+    assert "with an administrator's kubeconfig, and not in an agent's pod" in result.stderr
+
+
+def disturbed(ns, monkeypatch, disturb, timeout):
+    """The output for one kind, whose pod cannot be scheduled and so waits for `disturb`."""
+    build, kinds_of = manifests.job, runner.kinds
+
+    def gated(*arguments):
+        job = build(*arguments)
+        job["spec"]["template"]["spec"]["schedulingGates"] = [{"name": "lab.drayard.io/test"}]
+        return job
+
+    def once_it_waits():
+        wait_for("its pod and its claim", lambda: ns.list("pods") and ns.list("resourceclaims"))
+        disturb()
+
+    monkeypatch.setattr(manifests, "job", gated)
+    monkeypatch.setattr(runner, "kinds", lambda devices: list(kinds_of(devices))[:1])
+    with ThreadPoolExecutor() as threads:
+        done = threads.submit(once_it_waits)
+        said = drayard(f"doctor --smoke --node node1 -n {ns.name} --timeout {timeout}", code=1)
+        done.result()
+    assert not leftovers(ns)
+    return said
+
+
+@pytest.mark.parametrize(("kind", "word"), [("pod", "pod"), ("resourceclaim", "claim")])
+def test_an_object_that_is_deleted_under_it_is_named(ns, monkeypatch, kind, word):
+    def delete():
+        ns.delete(kind, ns.list(f"{kind}s")[0]["metadata"]["name"])
+
+    assert f"something else deleted the {word} " in disturbed(ns, monkeypatch, delete, "3m")
+
+
+@pytest.mark.slow
+def test_a_nic_that_fails_before_its_pod_gets_it_is_called_unhealthy(
+    ns, monkeypatch, node1, hardware
+):
+    def unplug():
+        hardware.enter_context(hardware.unplugged(node1, "eth1"))
+
+    assert "did not get it, and it is unhealthy" in disturbed(ns, monkeypatch, unplug, "15s")
 
 
 def test_an_interrupt_cleans_up(ns):
