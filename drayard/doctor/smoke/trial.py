@@ -114,10 +114,7 @@ class Trial:
         is_settled = await _until(lambda: self._is_settled(job), self._timeout)
         pods = await self._pods()
         state = pods[0].state if pods else _State()
-        ended = state.terminated
-        if pods and pods[0].metadata.deletion_timestamp and (not ended or ended.exit_code):
-            raise _pod_deleted(job)
-        if ended:
+        if ended := state.terminated:
             said = brief("".join(ended.message.strip().splitlines()[-1:]), 400)
             if ended.reason == "StartError" and "python3" in said:
                 return Outcome(False, f"the check could not start: {said}", _OTHER_IMAGE)
@@ -139,9 +136,10 @@ class Trial:
     async def _is_settled(self, job: Metadata) -> bool:
         """Whether to wait any longer would be of no use."""
         for pod in await self._pods():
-            has_ended = bool(pod.state.terminated) or pod.status.phase == "Failed"
-            if not pod.metadata.deletion_timestamp and not has_ended:
-                await self._claim()
+            if pod.metadata.deletion_timestamp:
+                raise _pod_deleted(job)
+            if not (has_ended := bool(pod.state.terminated) or pod.status.phase == "Failed"):
+                await self._claim()  # which raises if that is gone
             return has_ended or pod.state.waiting.reason in _NO_IMAGE
         if not (now := await self._kube.find(_JOBS, self._name, namespace=self._namespace)):
             raise Problem(f"something else deleted the Job {job.key}")
