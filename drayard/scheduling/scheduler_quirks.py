@@ -11,7 +11,7 @@ from drayard.scheduling.devices import Device, DeviceGroup, Pool
 from drayard.scheduling.diagnosis import broken_pool
 from drayard.scheduling.formatting import short_list
 from drayard.scheduling.reasons import Reason
-from drayard.scheduling.requests import Constraint, Selection
+from drayard.scheduling.requests import Constraint, Selection, demands
 from drayard.scheduling.search import NodeRequest
 
 ABORTING = ("selector-error", "abort")
@@ -87,8 +87,7 @@ def doubts(node_requests: Sequence[NodeRequest], cluster: Cluster) -> Iterator[R
 def overlooked(specs: Iterable[api.ClaimSpec], said: str) -> Iterator[str]:
     """For a pod that fits. `said` is why the scheduler last refused it."""
     requests = (request for spec in specs for request in spec.devices.requests)
-    demands = (demand for each in requests for demand in (each.exactly, *each.first_available))
-    demand = next(filter(None, demands), None)
+    demand = next((each for request in requests for each in demands(request).values()), None)
     if demand and "cannot allocate all claims" in said:
         yield (
             "the scheduler can count a share twice while it binds it, and then take five minutes "
